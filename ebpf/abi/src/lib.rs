@@ -1,0 +1,1 @@
+//! What the eBPF programs and the daemon agree on.

@@ -1,0 +1,1 @@
+//! Nodes, pods and upstreams made of namespaces, for tests, the demo and benchmarks.

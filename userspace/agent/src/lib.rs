@@ -1,0 +1,1 @@
+//! The daemon: listeners, upstreams, reload, metrics and the map writer.

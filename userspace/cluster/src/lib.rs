@@ -1,0 +1,1 @@
+//! What talks to Kubernetes: the webhook, HostConfig, replicas and the hosts watch.

@@ -1,0 +1,1 @@
+//! Flags, Corefile, hosts.yaml and resolv.conf as checked settings.

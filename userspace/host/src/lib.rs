@@ -1,0 +1,1 @@
+//! Changes to the node: links, addresses, netfilter and files.

@@ -1,0 +1,1 @@
+//! DNS without sockets or a clock.
