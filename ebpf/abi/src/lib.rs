@@ -1,1 +1,33 @@
-//! What the eBPF programs and the daemon agree on.
+//! What the eBPF programs and the daemon agree on: the types in the maps, and the rules by which a
+//! stored answer becomes a reply.
+//!
+//! Every map type is `repr(C)` and has no padding. A change to one, or to a map's size or meaning,
+//! takes a new [`LAYOUT`].
+
+#![no_std]
+
+mod answer;
+mod control;
+mod digest;
+pub mod dns;
+mod event;
+mod outcome;
+mod traffic;
+
+pub use answer::*;
+pub use control::*;
+pub use digest::*;
+pub use event::*;
+pub use outcome::*;
+pub use traffic::*;
+
+/// The version of the maps' layout, which names the directory that they are pinned in.
+pub const LAYOUT: u16 = 1;
+
+/// Marks the daemon's listening sockets, and so its replies. The low byte is clear of the bits that
+/// kube-proxy, Calico, Cilium and the AWS VPC CNI route or filter on.
+pub const SOCKET_MARK: u32 = 0x34;
+
+/// All times in the maps are nanoseconds of `CLOCK_BOOTTIME`.
+pub const SECOND: u64 = 1_000_000_000;
+pub const MILLISECOND: u64 = 1_000_000;

@@ -1,0 +1,77 @@
+//! What the daemon tells the programs.
+
+use crate::MILLISECOND;
+
+/// An address of either family; IPv4 is in its IPv4-mapped form.
+pub type Ip = [u8; 16];
+
+/// How many addresses the kernel serves.
+pub const MAX_ADDRESSES: usize = 8;
+
+/// How long the daemon counts as alive after its query threads last showed progress.
+pub const HEARTBEAT_LIFE: u64 = 750 * MILLISECOND;
+
+/// The only value of the map `nodedns_control`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Control {
+    /// Random, so that clients cannot choose names that collide.
+    pub seed: u64,
+    /// A digest of the settings under which the answers were made.
+    pub settings: u64,
+    /// The DNS port, in network order.
+    pub port: u16,
+    pub address_count: u8,
+    /// Whether the map `nodedns_private` holds any name.
+    pub has_private_names: u8,
+    /// Whether the programs write aya-log diagnostics.
+    pub diagnostics: u8,
+    pub reserved: [u8; 3],
+    pub addresses: [Address; MAX_ADDRESSES],
+}
+
+/// An address that clients ask, and where their packets go when the kernel has no answer. Each
+/// target is the address itself where packets go on untouched.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Address {
+    pub ip: Ip,
+    /// Where the daemon listens for it: another address if this one is intercepted.
+    pub while_alive: Ip,
+    /// While the daemon's socket is bound, but it is stuck or draining.
+    pub while_stalled: Ip,
+    /// While no socket is bound.
+    pub while_gone: Ip,
+    /// See [`Variant::scope`](crate::Variant::scope).
+    pub scope: u8,
+    pub reserved: [u8; 7],
+}
+
+/// The slots of the map `nodedns_until`. Each holds the time at which a state ends, so that none
+/// outlives the process that wants it, and each can be written without touching the others.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug)]
+pub enum Until {
+    /// The daemon's heartbeat; 0 while it drains.
+    Alive,
+    /// Every hit is reported as an [`Event`](crate::Event).
+    Tracing,
+    /// The operator has turned kernel answers off.
+    Paused,
+}
+
+impl Until {
+    pub const COUNT: usize = 3;
+}
+
+/// How much a name in the map `nodedns_private` covers. Only this node knows such names, so during
+/// failover cluster DNS's word on them must not reach a client.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reach {
+    Name = 1,
+    /// The name and all below it.
+    Zone = 2,
+}
+
+pub const MAX_PRIVATE_NAMES: usize = 1 << 18;

@@ -1,0 +1,32 @@
+//! What the programs tell the daemon, through the ring buffer `nodedns_events`.
+
+use crate::{Ip, Label, Variant, dns};
+
+pub const EVENT_RING_LEN: usize = 512 << 10;
+
+/// A kernel hit that the daemon must hear of.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Event {
+    pub client: Ip,
+    pub label: Label,
+    /// From the packet's arrival to its reply being ready.
+    pub took_ns: u32,
+    pub port: u16,
+    pub id: u16,
+    pub query_flags: u16,
+    pub reply_flags: u16,
+    pub query_len: u16,
+    pub reply_len: u16,
+    /// 0 without EDNS.
+    pub udp_size: u16,
+    pub question_len: u16,
+    pub variant: Variant,
+    /// An index into [`Control::addresses`](crate::Control::addresses).
+    pub address: u8,
+    /// Whether the answer is near its expiry.
+    pub wants_refresh: u8,
+    pub reserved: [u8; 7],
+    /// As the client spelled it.
+    pub question: [u8; dns::MAX_QUESTION_LEN.next_multiple_of(8)],
+}

@@ -1,0 +1,104 @@
+//! What the programs remember about clients, and count about hits.
+
+use crate::{Ip, Label, SECOND};
+
+/// How long a reply through the node's firewall admits a client to kernel answers.
+pub const LEASE_LIFE: u64 = 10 * SECOND;
+/// The age of a lease at which one query is let through to renew it.
+pub const LEASE_RENEWAL: u64 = 7 * SECOND;
+pub const MAX_LEASES: usize = 8192;
+
+/// The key of the map `nodedns_leases`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Client {
+    pub ip: Ip,
+    /// The address that it asked: a policy may allow one and not another.
+    pub server: Ip,
+    pub link: u32,
+    /// A bridge may flood one client's reply to its neighbours' links.
+    pub mac: [u8; 6],
+    pub reserved: [u8; 6],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Lease {
+    pub ends_at: u64,
+    pub renew_at: u64,
+}
+
+pub const MAX_FLOWS: usize = 8192;
+
+/// The key of the map `nodedns_flows`: a query or connection whose destination was rewritten.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Flow {
+    pub client: Ip,
+    pub link: u32,
+    pub port: u16,
+    pub protocol: u16,
+    /// The DNS ID over UDP, since one socket may ask us and cluster DNS at once, as musl does.
+    pub id: u32,
+    pub reserved: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Detour {
+    pub asked: Ip,
+    pub target: Ip,
+    /// UDP replies still due, one for each copy of the query.
+    pub pending: u32,
+    /// Whether the target is cluster DNS rather than the daemon.
+    pub failover: u32,
+}
+
+/// The upper bounds of CoreDNS's size histograms, as far as the kernel's messages reach.
+pub const SIZE_BOUNDS: [u16; 7] = [100, 200, 300, 400, 511, 1023, 2047];
+
+/// The first of [`SIZE_BOUNDS`] that holds `len`.
+#[inline(always)]
+pub const fn size_bucket(len: usize) -> u8 {
+    match len {
+        0..=400 => (len.saturating_sub(1) / 100) as u8,
+        401..=511 => 4,
+        512..=1023 => 5,
+        _ => 6,
+    }
+}
+
+pub const MAX_TALLIES: usize = 4096;
+
+/// The key of the per-CPU map `nodedns_tallies`: one kind of hit.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct HitKind {
+    pub label: Label,
+    /// An index into [`Control::addresses`](crate::Control::addresses).
+    pub address: u8,
+    pub query_bucket: u8,
+    pub reply_bucket: u8,
+    pub reserved: [u8; 5],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub hits: u64,
+    pub query_bytes: u64,
+    pub reply_bytes: u64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn size_bucket_is_the_first_bound_that_holds() {
+        for len in 0..=SIZE_BOUNDS[6] {
+            let expected = SIZE_BOUNDS.iter().position(|&bound| len <= bound);
+            assert_eq!(Some(usize::from(size_bucket(len.into()))), expected);
+        }
+    }
+}
