@@ -1,0 +1,38 @@
+//! Every outside program that a test or a benchmark runs.
+
+use super::Source::{Conda, Installed, Unpacked};
+use super::Tool;
+use super::Use::{Bench, Demo, Guest, Test};
+
+#[rustfmt::skip]
+pub const TOOLS: &[Tool] = &[
+    Tool(Demo, Installed, "bind9-dnsutils", &["dig"]),
+    Tool(Demo, Installed, "ethtool", &["ethtool"]),
+    Tool(Demo, Installed, "iproute2", &["bridge", "ip", "ss", "tc"]),
+    Tool(Demo, Installed, "nftables", &["nft"]),
+    Tool(Demo, Unpacked, "bpftool", &["bpftool"]),
+
+    Tool(Test, Installed, "iptables", &["iptables-nft", "ip6tables-nft", "iptables-legacy"]),
+    Tool(Test, Installed, "musl-tools", &["musl-gcc"]),
+    Tool(Test, Unpacked, "busybox-static", &["busybox"]),
+    Tool(Test, Unpacked, "containerd", &["containerd", "containerd-shim-runc-v2", "ctr"]),
+    Tool(Test, Unpacked, "containernetworking-plugins", &[]),
+    Tool(Test, Unpacked, "ipvsadm", &["ipvsadm"]),
+    Tool(Test, Unpacked, "prometheus", &["promtool"]),
+    Tool(Test, Unpacked, "runc", &["runc"]),
+    Tool(Test, Unpacked, "unbound", &["unbound"]),
+    Tool(Test, Conda, "coredns=1.8.4", &["coredns"]),
+    Tool(Test, Conda, "etcd=3.4.16", &["etcd"]),
+    Tool(Test, Conda, "kubernetes-client=1.34.3", &["kubectl"]),
+    Tool(Test, Conda, "kubernetes-helm", &["helm"]),
+    Tool(Test, Conda, "kubernetes-node=1.34.3", &["kube-proxy", "kubelet"]),
+    Tool(Test, Conda, "kubernetes-server=1.34.3", &["kube-apiserver", "kube-controller-manager", "kube-scheduler"]),
+
+    Tool(Guest, Unpacked, "linux-image-cloud-amd64", &[]),
+    Tool(Guest, Unpacked, "linux-image-6.12-cloud-amd64", &[]),
+    Tool(Guest, Unpacked, "qemu-system-x86", &["qemu-system-x86_64"]),
+
+    Tool(Bench, Unpacked, "dnsdist", &["dnsdist"]),
+    Tool(Bench, Unpacked, "dnsmasq-base", &["dnsmasq"]),
+    Tool(Bench, Unpacked, "dnsperf", &["dnsperf"]),
+];

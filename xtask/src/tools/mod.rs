@@ -1,0 +1,157 @@
+//! Installs outside programs, and links each into `target/tools/bin`, where the harness looks.
+//! `NODEDNS_TOOLS` names another directory than `target/tools`.
+
+mod list;
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+
+use crate::shell::{Run, as_root, workspace};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to install for [default: everything]
+    uses: Vec<Use>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Use {
+    Demo,
+    Test,
+    Guest,
+    Bench,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    /// A Debian package that works only from its usual place, and starts no service.
+    Installed,
+    /// A Debian package, unpacked with the dependencies that this machine lacks.
+    Unpacked,
+    /// A conda-forge package, with an optional `=version`.
+    Conda,
+}
+
+/// What first needs it, where it comes from, its package and its programs.
+struct Tool(Use, Source, &'static str, &'static [&'static str]);
+
+pub fn run(args: Args) -> Result<()> {
+    install(if args.uses.is_empty() { clap::ValueEnum::value_variants() } else { &args.uses })
+}
+
+/// Holds `bin`, and a directory named for each package that is not installed system-wide.
+pub fn directory() -> PathBuf {
+    std::env::var_os("NODEDNS_TOOLS").map_or_else(|| workspace().join("target/tools"), Into::into)
+}
+
+pub fn install(uses: &[Use]) -> Result<()> {
+    fs::create_dir_all(directory().join("bin"))?;
+    let lock = File::create(directory().join("lock"))?;
+    lock.lock()?;
+
+    let mut lists_are_fresh = false;
+    for tool in list::TOOLS.iter().filter(|tool| uses.contains(&tool.0) && !tool.is_ready()) {
+        let Tool(_, source, package, programs) = *tool;
+        eprintln!("Installing {package}");
+        if source != Source::Conda && !std::mem::replace(&mut lists_are_fresh, true) {
+            as_root("apt-get", &[]).args(["update", "-qq"]).run().context(NEEDS_DEBIAN)?;
+        }
+        if !tool.stamp().exists() {
+            tool.fetch()?;
+        }
+        programs.iter().try_for_each(|program| tool.link(program))?;
+        fs::write(tool.stamp(), "")?;
+    }
+    Ok(())
+}
+
+const NEEDS_DEBIAN: &str = "the tools are packages of Debian 12";
+const NEEDS_MICROMAMBA: &str = "conda-forge's packages need micromamba on PATH: see \
+    https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html";
+
+impl Tool {
+    fn root(&self) -> PathBuf {
+        directory().join(self.2.split('=').next().unwrap_or(self.2))
+    }
+
+    /// Written last, so that an interrupted install is made again.
+    fn stamp(&self) -> PathBuf {
+        directory().join(format!(".{}", self.2))
+    }
+
+    fn is_ready(&self) -> bool {
+        self.stamp().exists() && self.3.iter().all(|p| directory().join("bin").join(p).exists())
+    }
+
+    fn fetch(&self) -> Result<()> {
+        let Tool(_, source, package, _) = *self;
+        let install = ["install", "-qq", "--no-install-recommends", package];
+        let _ = fs::remove_dir_all(self.root());
+        match source {
+            Source::Installed => {
+                let env = [("DEBIAN_FRONTEND", "noninteractive".as_ref())];
+                as_root("apt-get", &env).args(install).stdout(Stdio::null()).run()
+            }
+            Source::Unpacked => {
+                let archives = self.root().join("archives");
+                fs::create_dir_all(archives.join("partial"))?;
+                Command::new("apt-get")
+                    .args(install)
+                    .args(["--download-only", "--reinstall", "-oDebug::NoLocking=1"])
+                    .arg(format!("-oDir::Cache::Archives={}", archives.display()))
+                    .run()
+                    .context(NEEDS_DEBIAN)?;
+                for entry in fs::read_dir(&archives)? {
+                    let path = entry?.path();
+                    if path.extension().is_some_and(|extension| extension == "deb") {
+                        Command::new("dpkg-deb").arg("-x").arg(path).arg(self.root()).run()?;
+                    }
+                }
+                Ok(fs::remove_dir_all(archives)?)
+            }
+            Source::Conda => Command::new("micromamba")
+                .args(["create", "-qy", "--no-deps", "--override-channels", "-c", "conda-forge"])
+                .arg("--root-prefix")
+                .arg(directory().join("mamba"))
+                .arg("--prefix")
+                .arg(self.root())
+                .arg(package)
+                .run()
+                .context(NEEDS_MICROMAMBA),
+        }
+    }
+
+    fn link(&self, program: &str) -> Result<()> {
+        let root = if self.1 == Source::Installed { PathBuf::from("/") } else { self.root() };
+        let existing = |directories: &[&str], name: &str| -> Vec<PathBuf> {
+            let paths = directories.iter().map(|directory| root.join(directory).join(name));
+            paths.filter(|path| path.exists()).collect()
+        };
+        let found = existing(&["usr/bin", "usr/sbin", "bin", "sbin"], program);
+        let path = found.first().with_context(|| format!("{} has no {program}", self.2))?;
+        let link = directory().join("bin").join(program);
+        let _ = fs::remove_file(&link);
+
+        let multiarch = format!("{}-linux-gnu", std::env::consts::ARCH);
+        let libraries = existing(&["usr/lib", "lib"], &multiarch);
+        if self.1 != Source::Unpacked || libraries.is_empty() {
+            return Ok(symlink(path, link)?);
+        }
+        write_launcher(&link, path, &libraries)
+    }
+}
+
+/// Lets an unpacked program find the libraries that were unpacked beside it.
+fn write_launcher(launcher: &Path, program: &Path, libraries: &[PathBuf]) -> Result<()> {
+    let libraries = std::env::join_paths(libraries)?;
+    let (libraries, program) = (libraries.display(), program.display());
+    fs::write(
+        launcher,
+        format!("#!/bin/sh\nLD_LIBRARY_PATH='{libraries}' exec '{program}' \"$@\"\n"),
+    )?;
+    Ok(fs::set_permissions(launcher, Permissions::from_mode(0o755))?)
+}
