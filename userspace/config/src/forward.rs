@@ -1,0 +1,116 @@
+//! Where misses go.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::{Domain, any_holds};
+
+pub const MAX_UPSTREAMS: usize = 15;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Forward {
+    pub from: Domain,
+    pub except: Vec<Domain>,
+    /// Between one and [`MAX_UPSTREAMS`]. A resolv.conf has been read into its addresses.
+    pub upstreams: Vec<Upstream>,
+    pub transport: Transport,
+    pub policy: Policy,
+    /// An upstream is down once it has failed more often than this; 0 means never.
+    pub max_fails: u32,
+    pub health_check: HealthCheck,
+    /// Whether to answer SERVFAIL at once while every upstream is down, instead of trying one.
+    pub fail_fast: bool,
+    /// Queries in flight beyond this are REFUSED.
+    pub max_concurrent: Option<usize>,
+    /// How long an idle connection is kept.
+    pub expire: Duration,
+    /// How long any connection is used, if the user said.
+    pub max_age: Option<Duration>,
+    /// Rcodes on which the next upstream is tried.
+    pub failover: Vec<u16>,
+    pub tls: TlsFiles,
+}
+
+impl Forward {
+    /// All names to `upstreams`, with CoreDNS's defaults.
+    pub fn to(upstreams: Vec<Upstream>) -> Self {
+        Self {
+            from: Domain::root(),
+            except: Vec::new(),
+            upstreams,
+            transport: Transport::AsClient,
+            policy: Policy::Random,
+            max_fails: 2,
+            health_check: HealthCheck {
+                interval: Duration::from_millis(500),
+                recursion_desired: true,
+                domain: Domain::root(),
+            },
+            fail_fast: false,
+            max_concurrent: None,
+            expire: Duration::from_secs(10),
+            max_age: None,
+            failover: Vec::new(),
+            tls: TlsFiles::default(),
+        }
+    }
+
+    /// Whether this forwards `name`, given in wire form.
+    pub fn takes(&self, name: &[u8]) -> bool {
+        self.from.holds(name) && !any_holds(&self.except, name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Upstream {
+    pub address: SocketAddr,
+    /// For DNS over TLS, the host name or IP address that the certificate must bear.
+    pub tls_name: Option<String>,
+}
+
+impl From<SocketAddr> for Upstream {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, tls_name: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transport {
+    /// Whichever the client used.
+    AsClient,
+    /// UDP, then TCP if the reply is truncated.
+    PreferUdp,
+    ForceTcp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Policy {
+    Random,
+    RoundRobin,
+    Sequential,
+}
+
+/// The NS query that is sent to a failing upstream until it replies.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HealthCheck {
+    pub interval: Duration,
+    pub recursion_desired: bool,
+    pub domain: Domain,
+}
+
+/// The contents of PEM files, so that a renewed file is a changed setting.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct TlsFiles {
+    /// Replaces the system's roots.
+    pub ca: Option<String>,
+    /// The client's certificate chain and its key.
+    pub identity: Option<(String, String)>,
+}
+
+/// Leaves out the key.
+impl std::fmt::Debug for TlsFiles {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let certificate = self.identity.as_ref().map(|(certificate, _)| certificate);
+        f.debug_struct("TlsFiles").field("ca", &self.ca).field("certificate", &certificate).finish()
+    }
+}

@@ -1,0 +1,100 @@
+//! A server block: some zones on some addresses, and how their names are resolved.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use crate::{Alias, Cache, Dns64, Domain, Forward, Hosts, Rewrite, Template};
+
+/// The fields from `log` to `whoami` stand in the order in which a query meets them.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Server {
+    pub zones: Vec<Domain>,
+    /// An unspecified address stands for all addresses of its own family.
+    pub binds: Vec<IpAddr>,
+    pub port: u16,
+    pub timeouts: Timeouts,
+    /// Whether cluster DNS may not know these zones, so that its word on them cannot be trusted.
+    pub private: bool,
+
+    /// The first rule whose zone holds the name decides.
+    pub log: Vec<LogRule>,
+    /// Whether failures to resolve are logged.
+    pub errors: bool,
+    /// Lowers the UDP size that clients advertise.
+    pub bufsize: Option<u16>,
+    /// The identifier for clients that ask for one (RFC 5001).
+    pub nsid: Option<String>,
+    /// Whether address records are rotated.
+    pub loadbalance: bool,
+    pub cache: Option<Cache>,
+    pub alias: Option<Alias>,
+    pub dns64: Option<Dns64>,
+    pub rewrites: Vec<Rewrite>,
+    pub templates: Vec<Template>,
+    pub hosts: Option<Hosts>,
+    /// Whether upstreams are probed for forwarding loops.
+    pub detect_loops: bool,
+    /// The first that [takes](Forward::takes) the name is used.
+    pub forwards: Vec<Forward>,
+    /// Whether a query that nothing else takes is answered with the client's address.
+    pub whoami: bool,
+}
+
+impl Server {
+    /// A block with no directives, which answers SERVFAIL.
+    pub fn new(zones: Vec<Domain>, binds: Vec<IpAddr>, port: u16) -> Self {
+        Self {
+            zones,
+            binds,
+            port,
+            timeouts: Timeouts::default(),
+            private: false,
+            log: Vec::new(),
+            errors: false,
+            bufsize: None,
+            nsid: None,
+            loadbalance: false,
+            cache: None,
+            alias: None,
+            dns64: None,
+            rewrites: Vec::new(),
+            templates: Vec::new(),
+            hosts: None,
+            detect_loops: false,
+            forwards: Vec::new(),
+            whoami: false,
+        }
+    }
+
+    pub fn listeners(&self) -> impl Iterator<Item = SocketAddr> {
+        self.binds.iter().map(|&ip| SocketAddr::new(ip, self.port))
+    }
+}
+
+/// Limits on TCP clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Timeouts {
+    /// For the first query to arrive.
+    pub read: Duration,
+    pub write: Duration,
+    /// Between queries.
+    pub idle: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self { read: seconds(3), write: seconds(5), idle: seconds(10) }
+    }
+}
+
+/// Which replies get a line in the query log.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct LogRule {
+    pub zone: Domain,
+    /// Text with CoreDNS's placeholders, such as `{remote}`.
+    pub format: String,
+    pub success: bool,
+    pub denial: bool,
+    pub error: bool,
+}

@@ -1,0 +1,52 @@
+//! The one type that everything a user configures is lowered into.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Cluster, Datapath, HostTable, Node, Server};
+
+/// `node`, `datapath` and `cluster` come from flags and hold for the life of the process. The rest
+/// may change at a reload.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub node: Node,
+    pub datapath: Datapath,
+    pub cluster: Cluster,
+    /// A query goes to the server with the longest zone that holds its name, among those bound to
+    /// the address and port that it came to. No two servers share a zone there.
+    pub servers: Vec<Server>,
+    /// The hosts ConfigMap. Its names are answered on every address, ahead of any server.
+    pub hosts: Arc<HostTable>,
+    pub endpoints: Endpoints,
+    /// Whether debug messages are logged.
+    pub debug: bool,
+}
+
+/// Where HTTP is served. An unspecified IPv6 address stands for all addresses of both families.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Endpoints {
+    pub health: BTreeSet<SocketAddr>,
+    pub ready: BTreeSet<SocketAddr>,
+    pub metrics: BTreeSet<SocketAddr>,
+    /// Serves node-cache's set-up error counter alone.
+    pub setup_metrics: Option<SocketAddr>,
+    /// How long to go on serving after being told to stop.
+    pub lameduck: Duration,
+}
+
+impl Settings {
+    /// Every address that DNS is served on, over UDP and TCP.
+    pub fn listeners(&self) -> BTreeSet<SocketAddr> {
+        self.servers.iter().flat_map(Server::listeners).collect()
+    }
+
+    /// The member of [`Self::listeners`] that takes packets sent to `ip` on the node's DNS port.
+    pub fn listener_for(&self, ip: IpAddr) -> Option<SocketAddr> {
+        let on_port = self.listeners().into_iter().filter(|at| at.port() == self.node.port);
+        on_port
+            .filter(|at| at.ip() == ip || at.ip().is_unspecified() && at.is_ipv4() == ip.is_ipv4())
+            .max_by_key(|at| at.ip() == ip)
+    }
+}
