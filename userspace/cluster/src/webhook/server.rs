@@ -1,0 +1,114 @@
+//! Answers admission reviews over HTTPS.
+
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, State},
+    http::StatusCode,
+    routing::{get, post},
+    serve::Listener,
+};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
+use k8s_openapi::api::core::v1::Pod;
+use kube::core::{
+    DynamicObject,
+    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation},
+};
+use serde_json::{Value, json};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::{Semaphore, watch},
+    time::timeout,
+};
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, info};
+
+use super::injection::{Injection, Verdict};
+
+const MAX_CONNECTIONS: usize = 1024;
+/// The API server takes objects of up to 3 MiB.
+const MAX_REVIEW_BYTES: usize = 4 << 20;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// Longer than the 90 s after which the API server closes an idle connection itself.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Listens once there is a certificate, so an open port means ready.
+pub async fn serve(
+    address: SocketAddr,
+    mut tls: watch::Receiver<Option<TlsAcceptor>>,
+    injection: Injection,
+) -> io::Result<Infallible> {
+    tls.wait_for(Option::is_some).await.map_err(io::Error::other)?;
+    let mut listener = TcpListener::bind(address).await?;
+    info!("the webhook listens on {address}");
+    let router = Router::new()
+        .route("/inject", post(review))
+        .route("/ready", get("OK"))
+        .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+        .with_state(Arc::new(injection));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        // axum's `accept` waits out errors such as a full descriptor table.
+        let (stream, peer) = Listener::accept(&mut listener).await;
+        let (Ok(slot), Some(tls)) = (slots.clone().try_acquire_owned(), tls.borrow().clone())
+        else {
+            continue;
+        };
+        let router = router.clone();
+        tokio::spawn(async move {
+            if let Err(error) = converse(stream, tls, router).await {
+                debug!(%peer, %error, "webhook connection failed");
+            }
+            drop(slot);
+        });
+    }
+}
+
+async fn converse(stream: TcpStream, tls: TlsAcceptor, router: Router) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+    http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_TIMEOUT)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))
+        .await
+        .map_err(io::Error::other)
+}
+
+/// Never denies: what it cannot read gets an HTTP error, which the API server is set to ignore.
+async fn review(
+    State(injection): State<Arc<Injection>>,
+    Json(review): Json<AdmissionReview<Pod>>,
+) -> Result<Json<AdmissionReview<DynamicObject>>, StatusCode> {
+    let request: AdmissionRequest<Pod> = review.try_into().or(Err(StatusCode::BAD_REQUEST))?;
+    // The pod's own metadata may not name its namespace yet.
+    let verdict = match (&request.operation, &request.namespace, &request.object) {
+        (Operation::Create, Some(namespace), Some(pod)) => injection.decide(namespace, pod),
+        _ => Verdict::Leave,
+    };
+    let mut response = AdmissionResponse::from(&request);
+    match verdict {
+        Verdict::Leave => {}
+        Verdict::TooManySearches => {
+            let warning = "nodedns left this pod's DNS alone: its search list would be too long";
+            response.warnings = Some(vec![warning.into()]);
+        }
+        Verdict::Inject(config) => {
+            let patch =
+                Patch(vec![set("dnsPolicy", json!("None")), set("dnsConfig", json!(config))]);
+            response = response.with_patch(patch).or(Err(StatusCode::INTERNAL_SERVER_ERROR))?;
+        }
+    }
+    Ok(Json(response.into_review()))
+}
+
+/// `add` also replaces a member that exists (RFC 6902 section 4.1).
+fn set(field: &str, value: Value) -> PatchOperation {
+    PatchOperation::Add(AddOperation { path: PointerBuf::from_tokens(["spec", field]), value })
+}
