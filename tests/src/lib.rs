@@ -1,5 +1,32 @@
 //! Nodes, pods and upstreams made of namespaces, for tests, the demo and benchmarks.
+//!
+//! Nothing here has a route out or touches the machine's own network, `/etc` or `/run`. It all goes
+//! away when dropped, or when the process dies. A step that cannot be done panics.
+//! `tests/node/harness.rs` shows each part in use.
 
+mod client;
+mod daemon;
+mod libc_probe;
+mod message;
+mod namespace;
+mod node;
+mod process;
 mod tools;
+mod upstream;
+mod wait;
+mod zone;
 
+pub use client::Client;
+pub use daemon::{Daemon, nodedns};
+pub use hickory_proto::op::{Message, ResponseCode};
+pub use hickory_proto::rr::RecordType;
+pub use libc_probe::Libc;
+pub use message::{addresses, query, record, reply_to, with_edns};
+pub use namespace::{Namespace, stdout};
+pub use nix::sys::signal::Signal;
+pub use node::{Family, KUBE_DNS, LOCAL, Layout, Node, Pair, Pod};
+pub use process::Process;
 pub use tools::{programs, tool, workspace};
+pub use upstream::{Action, Request, Transport, Upstream};
+pub use wait::{PATIENCE, eventually, eventually_some, within};
+pub use zone::addresses_of;

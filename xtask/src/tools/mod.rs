@@ -2,6 +2,7 @@
 //! `NODEDNS_TOOLS` names another directory than `target/tools`.
 
 mod list;
+mod probe;
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -65,6 +66,9 @@ pub fn install(uses: &[Use]) -> Result<()> {
         }
         programs.iter().try_for_each(|program| tool.link(program))?;
         fs::write(tool.stamp(), "")?;
+    }
+    if uses.contains(&Use::Test) {
+        probe::build()?;
     }
     Ok(())
 }

@@ -1,0 +1,3 @@
+//! Tests on one node made of namespaces, a module a topic.
+
+mod harness;
