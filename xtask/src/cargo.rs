@@ -55,7 +55,8 @@ impl Profile {
     /// Builds what `selection` names, in the words of `cargo build`.
     pub fn build(self, selection: &[&str]) -> Result<Vec<Executable>> {
         let mut cargo = self.cargo("build");
-        let messages = cargo.args(selection).arg("--message-format=json-render-diagnostics").read()?;
+        let messages =
+            cargo.args(selection).arg("--message-format=json-render-diagnostics").read()?;
         let artifacts = messages.lines().filter_map(|line| serde_json::from_str(line).ok());
         let executable = |artifact: Artifact| Executable {
             name: artifact.target.name,
@@ -67,7 +68,6 @@ impl Profile {
     }
 
     /// Builds the `nodedns` binary alone.
-    #[allow(dead_code)]
     pub fn nodedns(self) -> Result<PathBuf> {
         program(&self.build(&["--package", "nodedns"])?, "nodedns")
     }

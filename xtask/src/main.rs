@@ -1,6 +1,9 @@
 //! Builds, tests, demonstrates and measures nodedns.
 
+mod cargo;
+mod dist;
 mod shell;
+mod test;
 mod tools;
 
 use anyhow::Result;
@@ -9,6 +12,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Verb {
+    /// Packs the static binary into target/dist
+    Dist,
+    /// Runs the tests
+    Test(test::Args),
     /// Installs the programs that tests and benchmarks run
     Tools(tools::Args),
 }
@@ -16,6 +23,8 @@ enum Verb {
 fn main() -> Result<()> {
     std::env::set_current_dir(shell::workspace())?;
     match Verb::parse() {
+        Verb::Dist => dist::run(),
+        Verb::Test(args) => test::run(args),
         Verb::Tools(args) => tools::run(args),
     }
 }

@@ -24,7 +24,6 @@ pub trait Run {
     fn run(&mut self) -> Result<()>;
 
     /// As [`Run::run`], and returns the standard output.
-    #[allow(dead_code)]
     fn read(&mut self) -> Result<String>;
 }
 

@@ -29,10 +29,7 @@ fn a_node_is_cut_off_from_the_machine() {
     node.write("/etc/mine", "x");
     assert_eq!(node.sh("cat /etc/mine"), "x");
     assert!(!other.path("/etc/mine").exists() && !std::path::Path::new("/etc/mine").exists());
-    assert_eq!(
-        node.sh("ip -4 route show default; ip -6 route show default"),
-        ""
-    );
+    assert_eq!(node.sh("ip -4 route show default; ip -6 route show default"), "");
 }
 
 #[test]
