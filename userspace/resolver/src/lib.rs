@@ -1,1 +1,30 @@
-//! DNS without sockets or a clock.
+//! DNS without sockets or a clock. Times are arguments, in nanoseconds of `CLOCK_BOOTTIME`.
+//!
+//! A [`Query`] goes to [`Resolver::begin`], which answers from the cache or from what the node
+//! knows. Otherwise the caller runs the stages with [`Resolver::resolve`] and hands their result to
+//! [`Resolver::settle`]. Either way an [`Outcome`] writes the reply.
+
+mod answer;
+mod cache;
+mod compress;
+mod lifetime;
+mod outcome;
+mod pipeline;
+mod query;
+mod question;
+mod reply;
+mod resolver;
+mod response;
+pub mod wire;
+mod zones;
+
+pub use answer::Answer;
+pub use cache::{Cache, Recent};
+pub use outcome::{Failure, Outcome};
+pub use pipeline::{Asker, Forwarder};
+pub use query::{Edns, Query};
+pub use question::Question;
+pub use reply::Style;
+pub use resolver::{Resolver, Step};
+pub use response::{Origin, Record, Response, Section};
+pub use zones::{Scope, TooManyScopes, Zone};

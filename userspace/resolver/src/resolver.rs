@@ -1,0 +1,212 @@
+//! The cache's decisions: what to serve at once, what to fetch, and what to keep of the result.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use futures::FutureExt;
+use nodedns_abi::SECOND;
+use nodedns_config::{Forward, Settings, StaleMode};
+
+use crate::{
+    Answer, Asker, Cache, Failure, Forwarder, Outcome, Query, Question, Recent, Response, Scope,
+    TooManyScopes, Zone,
+};
+
+/// How long after a failure a stale answer is served without waiting for upstream again.
+const FAILURE_RECHECK: u64 = SECOND;
+
+/// One version of the settings, over the cache that all versions share.
+pub struct Resolver {
+    settings: Arc<Settings>,
+    scopes: Vec<Scope>,
+    listeners: BTreeMap<SocketAddr, u8>,
+    cache: Arc<Cache>,
+    retired: AtomicBool,
+}
+
+#[derive(Debug)]
+pub enum Step<'a> {
+    /// Reply now, and if `refresh` is set, fetch the answer anew behind.
+    Reply { outcome: Outcome<&'a Answer>, refresh: bool },
+    /// Upstream must be asked.
+    Fetch,
+}
+
+impl Resolver {
+    pub fn new(settings: Arc<Settings>, cache: Arc<Cache>) -> Result<Self, TooManyScopes> {
+        let (scopes, listeners) = Scope::all(&settings)?;
+        cache.resize(&settings);
+        Ok(Self { settings, scopes, listeners, cache, retired: false.into() })
+    }
+
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub fn cache(&self) -> &Arc<Cache> {
+        &self.cache
+    }
+
+    /// In the order of their ids.
+    pub fn scopes(&self) -> &[Scope] {
+        &self.scopes
+    }
+
+    /// The scope of a member of [`Settings::listeners`].
+    pub fn scope(&self, listener: SocketAddr) -> Option<&Scope> {
+        self.listeners.get(&listener).map(|&id| &self.scopes[usize::from(id)])
+    }
+
+    /// `None` if the question's scope is not one of these settings'.
+    pub fn zone(&self, question: &Question) -> Option<&Arc<Zone>> {
+        Some(self.scopes.get(usize::from(question.variant.scope))?.zone(question.name()))
+    }
+
+    /// Does all that can be done without waiting.
+    pub fn begin<'a>(
+        &self,
+        recent: &'a mut Recent,
+        zone: &Zone,
+        query: &Query,
+        asker: &Asker,
+        now: u64,
+    ) -> Step<'a> {
+        let reply = |outcome| Step::Reply { outcome, refresh: false };
+        if let Some(rcode) = query.rejection {
+            return reply(Outcome::Failed(Failure::Rejected(rcode)));
+        }
+        let question = &query.question;
+        let prefetch = zone.server.cache.as_ref().and_then(|cache| cache.prefetch);
+        let cached = self.cache.find(&mut recent.hot, question, prefetch, now);
+        if let Some(answer) = cached.filter(|answer| answer.replay().is_fresh(now)) {
+            let refresh = answer.replay().wants_refresh(now)
+                && prefetch.is_some_and(|prefetch| answer.hits() >= prefetch.hits)
+                && answer.claim_refresh();
+            return Step::Reply { outcome: Outcome::Hit(answer), refresh };
+        }
+
+        if let Some(result) = self.resolve(zone, question, asker, &Offline).now_or_never() {
+            return reply(recent.made.insert(self.settle(zone, question, result, now)).as_ref());
+        }
+
+        let Some(answer) = cached.filter(|answer| is_usable(answer, zone, question, now)) else {
+            return Step::Fetch;
+        };
+        if answer.is_excused(now) {
+            return reply(Outcome::Stale(answer));
+        }
+        // A denial is always checked first, or it would hide a name made since.
+        let mode = zone.serve_stale(question.name()).map(|stale| stale.mode);
+        if mode == Some(StaleMode::Immediate) && !answer.is_denial() {
+            answer.excuse_until(now + FAILURE_RECHECK);
+            return Step::Reply { outcome: Outcome::Stale(answer), refresh: true };
+        }
+        Step::Fetch
+    }
+
+    /// Keeps what the stages made, or falls back on what was kept before if they failed.
+    pub fn settle(
+        &self,
+        zone: &Zone,
+        question: &Question,
+        result: Result<Response, Failure>,
+        now: u64,
+    ) -> Outcome {
+        let made = result.and_then(|response| Answer::new(question, response, zone, now));
+        if made.as_ref().map_or(true, Answer::is_failure)
+            && let Some(outcome) = self.fall_back(zone, question, now)
+        {
+            // One client's overload says nothing about upstream.
+            if let (Outcome::Stale(answer), false) =
+                (&outcome, matches!(made, Err(Failure::Overloaded)))
+            {
+                answer.excuse_until(now + FAILURE_RECHECK);
+            }
+            return outcome;
+        }
+        let answer = match made {
+            Ok(answer) => answer,
+            Err(failure) => return Outcome::Failed(failure),
+        };
+        if self.is_retired() {
+            return Outcome::New(answer);
+        }
+        if answer.replay().fresh_ms > 0 {
+            answer.add_hits(self.cache.peek(question).map_or(0, |old| old.hits()));
+            self.cache.insert(question, answer.clone());
+        } else if zone.server.cache.is_some() {
+            self.cache.remove(question);
+        }
+        Outcome::New(answer)
+    }
+
+    /// The cached answer that may stand in for one that cannot be had.
+    pub fn fall_back(&self, zone: &Zone, question: &Question, now: u64) -> Option<Outcome> {
+        let answer = self.cache.peek(question).filter(|_| !self.is_retired())?;
+        is_usable(&answer, zone, question, now).then(|| match answer.replay().is_fresh(now) {
+            true => Outcome::Hit(answer),
+            false => Outcome::Stale(answer),
+        })
+    }
+
+    /// Frees the answers that can no longer be served, even stale.
+    pub fn sweep(&self, now: u64) {
+        self.cache.retain(|answer| {
+            answer.replay().is_fresh(now) || {
+                let question = answer.question();
+                self.zone(&question).is_some_and(|zone| is_usable(answer, zone, &question, now))
+            }
+        });
+    }
+
+    /// Keeps the fetches that are still under way from storing what they find.
+    pub fn retire(&self) {
+        self.retired.store(true, Ordering::Release);
+    }
+
+    pub fn is_retired(&self) -> bool {
+        self.retired.load(Ordering::Acquire)
+    }
+
+    /// A test of whether an answer made under `old` might differ under these settings. It takes
+    /// the answer's scope, and its name in lower-case wire form.
+    pub fn outdates(&self, old: &Self) -> impl Fn(u8, &[u8]) -> bool + Send + Sync + use<> {
+        // Server blocks can be large, so they are compared here, once for each zone.
+        let same = |new: &Scope, old: &Scope| {
+            let kept = |zone: &&Arc<Zone>| {
+                let former = old.zones().iter().find(|former| former.id == zone.id);
+                new.ipv4 == old.ipv4 && former.is_some_and(|former| former.answers_like(zone))
+            };
+            let kept: Vec<_> = new.zones().iter().filter(kept).map(|zone| zone.id).collect();
+            (new.clone(), old.clone(), kept)
+        };
+        let scopes: Vec<_> = self.scopes.iter().zip(&old.scopes).map(|(a, b)| same(a, b)).collect();
+        let hosts = [&self.settings, &old.settings].map(|settings| settings.hosts.clone());
+        move |scope, name| {
+            let [new, old] =
+                hosts.each_ref().map(|it| (it.addresses().get(name), it.names().get(name)));
+            new != old
+                || scopes.get(usize::from(scope)).is_none_or(|(new, old, kept)| {
+                    let id = new.zone(name).id;
+                    id != old.zone(name).id || !kept.contains(&id)
+                })
+        }
+    }
+}
+
+/// Whether it is fresh, or stale within the zone's bounds, and no mere record of a failure.
+fn is_usable(answer: &Answer, zone: &Zone, question: &Question, now: u64) -> bool {
+    let grace = zone.serve_stale(question.name()).map(|stale| stale.max_age).unwrap_or_default();
+    !answer.is_failure() && answer.lasts(grace, now)
+}
+
+/// An upstream that never replies, to learn whether the stages need one.
+struct Offline;
+
+impl Forwarder for Offline {
+    async fn forward(&self, _: &Forward, _: &Question) -> Result<Response, Failure> {
+        std::future::pending().await
+    }
+}

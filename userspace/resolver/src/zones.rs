@@ -1,0 +1,112 @@
+//! Which server block takes a name, on each address.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use nodedns_abi::Digest;
+use nodedns_config::{Cache, Domain, ServeStale, Server, Settings, Timeouts, any_holds};
+
+/// One zone of one server block.
+#[derive(Debug)]
+pub struct Zone {
+    pub name: Domain,
+    pub server: Arc<Server>,
+    /// See [`Label::zone`](nodedns_abi::Label::zone).
+    pub id: u32,
+    /// False for the stand-in that takes the names outside every zone.
+    pub served: bool,
+}
+
+impl Zone {
+    fn new(name: &Domain, server: &Arc<Server>) -> Arc<Self> {
+        let names = [name].into_iter().chain(&server.zones);
+        let id = names.fold(Digest(0), |digest, name| digest.bytes(name.wire())).0 as u32;
+        let served = !server.zones.is_empty();
+        Arc::new(Self { name: name.clone(), server: server.clone(), id, served })
+    }
+
+    /// The cache settings that apply to `name`.
+    pub fn cache(&self, name: &[u8]) -> Option<&Cache> {
+        self.server.cache.as_ref().filter(|cache| any_holds(&cache.zones, name))
+    }
+
+    /// Whether the two server blocks differ at most in how clients reach them.
+    pub(crate) fn answers_like(&self, other: &Self) -> bool {
+        let Server { binds, port, timeouts, .. } = &*other.server;
+        let moved = Server {
+            binds: binds.clone(),
+            port: *port,
+            timeouts: *timeouts,
+            ..Server::clone(&self.server)
+        };
+        moved == *other.server
+    }
+
+    pub(crate) fn serve_stale(&self, name: &[u8]) -> Option<ServeStale> {
+        self.cache(name)?.serve_stale
+    }
+}
+
+/// The zones of the addresses that share their answers.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    /// See [`Variant::scope`](nodedns_abi::Variant::scope).
+    pub id: u8,
+    /// Whether its addresses are IPv4, if a stage minds.
+    pub(crate) ipv4: Option<bool>,
+    /// Longest first, and ending with one that holds every name.
+    zones: Vec<Arc<Zone>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("more than 256 addresses have different sets of server blocks")]
+pub struct TooManyScopes;
+
+impl Scope {
+    /// Every scope, in the order of their ids, and each listener's.
+    pub(crate) fn all(
+        settings: &Settings,
+    ) -> Result<(Vec<Self>, BTreeMap<SocketAddr, u8>), TooManyScopes> {
+        let servers: Vec<_> = settings.servers.iter().cloned().map(Arc::new).collect();
+        let nobody = Arc::new(Server::new(Vec::new(), Vec::new(), 0));
+        let (mut keys, mut scopes, mut listeners) = (Vec::new(), Vec::new(), BTreeMap::new());
+        for listener in settings.listeners() {
+            let bound =
+                || servers.iter().filter(|server| server.listeners().any(|at| at == listener));
+            let minds_family = bound().flat_map(|server| &server.dns64).any(|it| !it.allow_ipv4);
+            let ipv4 = minds_family.then_some(listener.is_ipv4());
+            let key = (bound().map(Arc::as_ptr).collect::<Vec<_>>(), ipv4);
+            let index = keys.iter().position(|known| *known == key).unwrap_or(keys.len());
+            let id = u8::try_from(index).map_err(|_| TooManyScopes)?;
+            if index == keys.len() {
+                let mut zones: Vec<_> = bound()
+                    .flat_map(|server| server.zones.iter().map(|name| Zone::new(name, server)))
+                    .chain([Zone::new(&Domain::root(), &nobody)])
+                    .collect();
+                zones.sort_by_key(|zone| Reverse(zone.name.wire().len()));
+                keys.push(key);
+                scopes.push(Self { id, ipv4, zones });
+            }
+            listeners.insert(listener, id);
+        }
+        Ok((scopes, listeners))
+    }
+
+    /// The longest zone that holds `name`, given in lower-case wire form.
+    pub fn zone(&self, name: &[u8]) -> &Arc<Zone> {
+        let holds = |zone: &&Arc<Zone>| name.ends_with(zone.name.wire()) && zone.name.holds(name);
+        self.zones.iter().find(holds).unwrap_or(&self.zones[self.zones.len() - 1])
+    }
+
+    pub fn zones(&self) -> &[Arc<Zone>] {
+        &self.zones
+    }
+
+    /// A connection belongs to no zone, so it gets the first timeouts that any block here sets.
+    pub fn timeouts(&self) -> Timeouts {
+        let mut timeouts = self.zones.iter().map(|zone| zone.server.timeouts);
+        timeouts.find(|timeouts| *timeouts != Timeouts::default()).unwrap_or_default()
+    }
+}
