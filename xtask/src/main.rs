@@ -2,6 +2,7 @@
 
 mod cargo;
 mod dist;
+mod build_ebpf;
 mod shell;
 mod test;
 mod tools;
@@ -16,6 +17,8 @@ enum Verb {
     Dist,
     /// Runs the tests
     Test(test::Args),
+    /// Builds the eBPF programs, and installs what that takes
+    BuildEbpf(build_ebpf::Args),
     /// Installs the programs that tests and benchmarks run
     Tools(tools::Args),
 }
@@ -25,6 +28,7 @@ fn main() -> Result<()> {
     match Verb::parse() {
         Verb::Dist => dist::run(),
         Verb::Test(args) => test::run(args),
+        Verb::BuildEbpf(args) => build_ebpf::run(args),
         Verb::Tools(args) => tools::run(args),
     }
 }

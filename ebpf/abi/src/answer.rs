@@ -111,7 +111,8 @@ pub struct AnswerHead {
     /// Written by the kernel: exact up to [`HIT_SAMPLE`], an estimate beyond.
     pub hits: u32,
     /// Written by the kernel, so that one answer asks for one refresh.
-    pub refresh_asked: u32,
+    pub refresh_asked: u8,
+    pub variant: Variant,
     /// A [`Digest`](crate::Digest) of the key and all that follows. The kernel reuses a replaced
     /// value's memory at once, even under a reader, who learns of it from a broken seal.
     pub seal: u64,

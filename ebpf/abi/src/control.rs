@@ -1,9 +1,6 @@
 //! What the daemon tells the programs.
 
-use crate::MILLISECOND;
-
-/// An address of either family; IPv4 is in its IPv4-mapped form.
-pub type Ip = [u8; 16];
+use crate::{Ip, MILLISECOND};
 
 /// How many addresses the kernel serves.
 pub const MAX_ADDRESSES: usize = 8;
@@ -24,9 +21,7 @@ pub struct Control {
     pub address_count: u8,
     /// Whether the map `nodedns_private` holds any name.
     pub has_private_names: u8,
-    /// Whether the programs write aya-log diagnostics.
-    pub diagnostics: u8,
-    pub reserved: [u8; 3],
+    pub reserved: [u8; 4],
     pub addresses: [Address; MAX_ADDRESSES],
 }
 

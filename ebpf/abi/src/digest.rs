@@ -6,12 +6,21 @@ use crate::{Replay, Variant};
 pub struct Digest(pub u64);
 
 impl Digest {
+    /// Where every [`private_key`] starts.
+    pub const PRIVATE: Self = Self(1);
+
     /// Each step is a bijection, so inputs that differ in one word never collide.
     #[inline(always)]
     #[must_use]
     pub const fn word(self, word: u64) -> Self {
         let mixed = (self.0 ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         Self(mixed ^ mixed >> 32)
+    }
+
+    #[inline(always)]
+    #[must_use]
+    pub const fn name_byte(self, byte: u8) -> Self {
+        self.word(lower_case(byte as u64))
     }
 
     /// Takes `bytes` as little-endian words, the last one padded with zeros.
@@ -50,6 +59,12 @@ pub const fn answer_key(name: Digest, type_and_class: [u8; 4], variant: Variant)
         | (variant.dnssec_ok as u64) << 8
         | variant.checking_disabled as u64;
     name.word(variant << 32 | u32::from_le_bytes(type_and_class) as u64).0
+}
+
+/// The key of a name in the map `nodedns_private`. It takes the name's bytes last to first, so one
+/// pass over a name meets the key of every zone that the name is in.
+pub fn private_key(name: &[u8]) -> u64 {
+    name.iter().rev().fold(Digest::PRIVATE, |digest, &byte| digest.name_byte(byte)).0
 }
 
 /// Lowers the ASCII letters in eight bytes of a name. Length bytes, at most 63, are not letters.

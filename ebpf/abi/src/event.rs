@@ -12,6 +12,8 @@ pub struct Event {
     pub label: Label,
     /// From the packet's arrival to its reply being ready.
     pub took_ns: u32,
+    /// See [`AnswerHead::hits`](crate::AnswerHead::hits).
+    pub hits: u32,
     pub port: u16,
     pub id: u16,
     pub query_flags: u16,
@@ -26,7 +28,7 @@ pub struct Event {
     pub address: u8,
     /// Whether the answer is near its expiry.
     pub wants_refresh: u8,
-    pub reserved: [u8; 7],
+    pub reserved: [u8; 3],
     /// As the client spelled it.
     pub question: [u8; dns::MAX_QUESTION_LEN.next_multiple_of(8)],
 }

@@ -11,6 +11,7 @@ mod control;
 mod digest;
 pub mod dns;
 mod event;
+mod ip;
 mod outcome;
 mod traffic;
 
@@ -18,6 +19,7 @@ pub use answer::*;
 pub use control::*;
 pub use digest::*;
 pub use event::*;
+pub use ip::*;
 pub use outcome::*;
 pub use traffic::*;
 

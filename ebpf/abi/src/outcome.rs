@@ -41,12 +41,16 @@ outcomes! {
     Unusual = "unusual",
     /// The operator has turned kernel answers off.
     Paused = "paused",
+    /// For an intercepted address, which kube-proxy serves while the daemon is down.
+    DaemonDown = "daemon_down",
     /// Another server has bound the address.
     OtherServer = "other_server",
     /// The kernel refused to change the packet, for want of memory.
     KernelError = "kernel_error",
 
     // Counted in addition: what then became of it.
+    /// The hit was answered by XDP rather than TC.
+    InXdp = "in_xdp",
     /// Sent to cluster DNS in the daemon's place.
     FailedOver = "failed_over",
     /// Sent to the daemon in a Service's place.

@@ -16,9 +16,9 @@ pub struct Client {
     /// The address that it asked: a policy may allow one and not another.
     pub server: Ip,
     pub link: u32,
-    /// A bridge may flood one client's reply to its neighbours' links.
-    pub mac: [u8; 6],
-    pub reserved: [u8; 6],
+    pub reserved: u32,
+    /// In the low six bytes. A bridge may flood one client's reply to its neighbours' links.
+    pub mac: u64,
 }
 
 #[repr(C)]

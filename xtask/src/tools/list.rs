@@ -2,10 +2,12 @@
 
 use super::Source::{Conda, Installed, Unpacked};
 use super::Tool;
-use super::Use::{Bench, Demo, Guest, Test};
+use super::Use::{Bench, Demo, Ebpf, Guest, Test};
 
 #[rustfmt::skip]
 pub const TOOLS: &[Tool] = &[
+    Tool(Ebpf, Conda, "rust-src=1.95.0", &[]),
+
     Tool(Demo, Installed, "bind9-dnsutils", &["dig"]),
     Tool(Demo, Installed, "ethtool", &["ethtool"]),
     Tool(Demo, Installed, "iproute2", &["bridge", "ip", "ss", "tc"]),

@@ -21,6 +21,7 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Use {
+    Ebpf,
     Demo,
     Test,
     Guest,

@@ -1,0 +1,136 @@
+//! Turning a stored answer into the reply to one query, as `nodedns_abi::Replay` describes.
+
+use core::ptr::read_volatile;
+
+use nodedns_abi::{
+    Answer, AnswerHead, Digest, MAX_BODY_LEN, MAX_RECORDS, Outcome, SIZE_CLASSES,
+    dns::{self, HEADER_LEN},
+    lower_case,
+};
+
+use crate::{
+    buffer::{first_bytes, opaque},
+    hook::Hook,
+    maps,
+    query::{MAX_NAME_WORDS, Query},
+    scratch::Reply,
+};
+
+const NAME: usize = Reply::MESSAGE + HEADER_LEN;
+
+impl Reply {
+    /// Copies the answer under `key`. The pointer is for its counters; nothing else behind it can
+    /// be trusted, since the daemon may replace it at any moment.
+    #[inline(always)]
+    pub fn fetch(&mut self, key: u64) -> Result<*mut AnswerHead, Outcome> {
+        let (head, whole) = if let Some(answer) = maps::ANSWERS_S.get_ptr_mut(key) {
+            (answer.cast(), self.copy(key, answer))
+        } else if let Some(answer) = maps::ANSWERS_M.get_ptr_mut(key) {
+            (answer.cast(), self.copy(key, answer))
+        } else if let Some(answer) = maps::ANSWERS_L.get_ptr_mut(key) {
+            (answer.cast(), self.copy(key, answer))
+        } else if let Some(answer) = maps::ANSWERS_XL.get_ptr_mut(key) {
+            (answer.cast(), self.copy(key, answer))
+        } else {
+            return Err(Outcome::Miss);
+        };
+        const { assert!(SIZE_CLASSES.len() == 4) };
+        if whole { Ok(head) } else { Err(Outcome::Replaced) }
+    }
+
+    /// Returns whether the seal holds over the very words that were copied.
+    #[inline(never)]
+    fn copy<const BODY: usize>(&mut self, key: u64, answer: *const Answer<BODY>) -> bool {
+        const { assert!(BODY.is_multiple_of(8) && BODY <= MAX_BODY_LEN) };
+        // SAFETY: a map's value stays readable, if not unchanged, until the program ends.
+        let seal = unsafe {
+            let replay = (&raw const (*answer).head.replay).cast::<[u64; 4]>();
+            (&raw mut self.replay).cast::<[u64; 4]>().write(read_volatile(replay));
+            read_volatile(&raw const (*answer).head.seal)
+        };
+        let mut digest = Digest::seal(key, &self.replay);
+        let words = self.replay.body_len().div_ceil(8);
+        for index in 0..BODY / 8 {
+            if index >= words {
+                break;
+            }
+            let index = opaque(index);
+            // SAFETY: as above, and the index is within the body.
+            let word =
+                unsafe { read_volatile((&raw const (*answer).body).cast::<u64>().add(index)) };
+            self.buffer.set(Self::MESSAGE + 8 * index, word);
+            digest = digest.word(word);
+        }
+        digest.0 == seal
+    }
+
+    /// Puts the client's spelling in the stored question's place, unless it is another question.
+    #[inline(never)]
+    pub fn echo_question(&mut self, query: &Query) -> bool {
+        let mut difference = 0;
+        for offset in (0..MAX_NAME_WORDS).map(|word| 8 * word) {
+            if offset >= query.name_len {
+                break;
+            }
+            let in_name = first_bytes(query.name_len - offset);
+            let asked = query.buffer.get::<u64>(Query::NAME + offset);
+            let stored = self.buffer.get::<u64>(NAME + offset);
+            difference |= (lower_case(asked) ^ stored) & in_name;
+            self.buffer.set(NAME + offset, asked & in_name | stored & !in_name);
+        }
+        difference == 0 && self.buffer.get::<u32>(NAME + query.name_len) == query.type_and_class()
+    }
+
+    #[inline(never)]
+    pub fn count_down(&mut self, now: u64) {
+        let age = self.replay.age(now);
+        let offsets = Self::MESSAGE + usize::from(self.replay.message_len);
+        for index in 0..MAX_RECORDS {
+            if index >= self.replay.ttl_count.into() {
+                break;
+            }
+            let at = Self::MESSAGE + usize::from(self.buffer.get::<u16>(offsets + 2 * index));
+            self.buffer.set(at, u32::from_be(self.buffer.get(at)).wrapping_sub(age).to_be());
+        }
+    }
+
+    /// Sets the header and appends OPT, which overwrites the TTL offsets.
+    #[inline(never)]
+    pub fn address_to(&mut self, query: &Query) {
+        let dnssec_ok = query.variant.dnssec_ok != 0;
+        self.buffer.set_be16(Self::MESSAGE, query.id());
+        self.buffer
+            .set_be16(Self::MESSAGE + 2, dns::reply_flags(self.flags(), query.flags, dnssec_ok));
+        self.len = self.replay.message_len.into();
+        if query.has_opt() {
+            let additional = self.buffer.get_be16(Self::MESSAGE + 10);
+            self.buffer.set_be16(Self::MESSAGE + 10, additional.wrapping_add(1));
+            let [a, b, c, d, e, f, g, h, i, j, k] = dns::reply_opt(dnssec_ok);
+            let opt = Self::MESSAGE + self.len;
+            self.buffer.set(opt, u64::from_le_bytes([a, b, c, d, e, f, g, h]));
+            self.buffer.set(opt + 8, u32::from_le_bytes([i, j, k, 0]));
+            self.len += dns::OPT_LEN;
+        }
+    }
+
+    /// Rotates the address records of the reply already written at `payload`. They move by an even
+    /// number of bytes, which leaves the checksum as it is.
+    #[inline(never)]
+    pub fn rotate(&mut self, hook: impl Hook, payload: usize, turn: u32) -> Option<()> {
+        let rotation = self.replay.rotation;
+        let first = turn.checked_rem(rotation.count.into()).unwrap_or(0) as usize;
+        if first == 0 {
+            return Some(());
+        }
+        let start = usize::from(rotation.offset);
+        let head = first * usize::from(rotation.record_len);
+        let tail = usize::from(rotation.count) * usize::from(rotation.record_len) - head;
+        hook.store(payload + start, self.buffer.span(Self::MESSAGE + start + head, tail))?;
+        hook.store(payload + start + tail, self.buffer.span(Self::MESSAGE + start, head))
+    }
+
+    #[inline(always)]
+    pub fn flags(&self) -> u16 {
+        self.buffer.get_be16(Self::MESSAGE + 2)
+    }
+}

@@ -1,0 +1,59 @@
+//! The Internet checksum (RFC 1071), summed in the machine's byte order.
+
+use nodedns_abi::Ip;
+
+use crate::buffer::Buffer;
+
+#[derive(Clone, Copy, Default)]
+pub struct Sum(u64);
+
+impl Sum {
+    /// What a sum over data that holds its own valid checksum folds to.
+    pub const VALID: u16 = 0xffff;
+
+    /// Serves IPv4 too, since the `ffff` of a mapped address adds nothing.
+    #[inline(always)]
+    pub fn udp_pseudo_header(source: &Ip, destination: &Ip, udp_len: u16) -> Self {
+        let protocol = u16::from(crate::frame::UDP);
+        Self::default().ip(source).ip(destination).add(protocol.to_be()).add(udp_len.to_be())
+    }
+
+    /// What to add to a checksum when `old` becomes `new`.
+    #[inline(always)]
+    pub fn change(old: Self, new: Self) -> u16 {
+        new.add(!old.fold()).fold()
+    }
+
+    #[inline(always)]
+    pub fn add(self, word: impl Into<u64>) -> Self {
+        let word = word.into();
+        Self(self.0 + (word >> 32) + (word & 0xffff_ffff))
+    }
+
+    #[inline(always)]
+    pub fn ip(self, ip: &Ip) -> Self {
+        let [first, second] = ip.words();
+        self.add(first).add(second)
+    }
+
+    /// Adds `len` bytes from `start`, and clears the word after them.
+    #[inline(always)]
+    pub fn bytes<const N: usize>(mut self, from: &mut Buffer<N>, start: usize, len: usize) -> Self {
+        from.set(start + len, 0_u64);
+        for offset in (0..N).step_by(8) {
+            if offset >= len {
+                break;
+            }
+            self = self.add(from.get::<u64>(start + offset));
+        }
+        self
+    }
+
+    #[inline(always)]
+    pub fn fold(self) -> u16 {
+        let sum = (self.0 >> 32) + (self.0 & 0xffff_ffff);
+        let sum = (sum >> 16) + (sum & 0xffff);
+        let sum = (sum >> 16) + (sum & 0xffff);
+        ((sum >> 16) + sum) as u16
+    }
+}

@@ -1,0 +1,79 @@
+//! Whether the daemon is there, and so where a query should go.
+
+use aya_ebpf::{
+    bindings::{BPF_F_CURRENT_NETNS, bpf_sock_tuple},
+    helpers::generated::{bpf_sk_lookup_udp, bpf_sk_release},
+};
+use nodedns_abi::{Ip, SOCKET_MARK, Until};
+
+use crate::{hook::Hook, maps, scratch::Scratch};
+
+const LOOPBACK: u32 = 1;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listener {
+    Daemon,
+    Other,
+    Nobody,
+}
+
+/// Which of its address's targets a query goes to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    Daemon,
+    WhileStalled,
+    WhileGone,
+    Untouched,
+}
+
+impl Route {
+    #[inline(always)]
+    pub fn target(self, scratch: &Scratch) -> Ip {
+        match self {
+            Self::Daemon => scratch.address.while_alive,
+            Self::WhileStalled => scratch.address.while_stalled,
+            Self::WhileGone => scratch.address.while_gone,
+            Self::Untouched => scratch.address.ip,
+        }
+    }
+}
+
+#[inline(never)]
+pub fn route(hook: impl Hook, scratch: &Scratch) -> Route {
+    let route = match listener(hook, scratch) {
+        Listener::Daemon if maps::lasts(Until::Alive, scratch.now) => Route::Daemon,
+        Listener::Daemon => Route::WhileStalled,
+        Listener::Nobody => Route::WhileGone,
+        Listener::Other => return Route::Untouched,
+    };
+    let is_detour = route.target(scratch) != scratch.address.ip;
+    // A packet on loopback has been routed already, so a new destination would not move it.
+    let is_useful = if is_detour { scratch.frame.link != LOOPBACK } else { route == Route::Daemon };
+    if is_useful { route } else { Route::Untouched }
+}
+
+/// Who has bound the daemon's address. Its UDP socket speaks for its TCP listener too.
+#[inline(never)]
+pub fn listener(hook: impl Hook, scratch: &Scratch) -> Listener {
+    let (client, server) = (&scratch.frame.source, &scratch.address.while_alive);
+    let headers = &scratch.frame.headers;
+    let ports = u64::from(headers.destination_port) << 16 | u64::from(headers.source_port);
+    // Laid out as `bpf_sock_tuple`, whose length tells the family.
+    let (mut tuple, len) = if headers.ipv6 {
+        let ([c0, c1], [s0, s1]) = (client.words(), server.words());
+        ([c0, c1, s0, s1, ports], size_of::<bpf_sock_tuple>())
+    } else {
+        ([u64::from(server.v4()) << 32 | u64::from(client.v4()), ports, 0, 0, 0], 12)
+    };
+    let (tuple, namespace) = (tuple.as_mut_ptr().cast(), BPF_F_CURRENT_NETNS as u64);
+    // SAFETY: the tuple is at least `len` long, and a socket is released after its last use.
+    unsafe {
+        let socket = bpf_sk_lookup_udp(hook.context(), tuple, len as u32, namespace, 0);
+        if socket.is_null() {
+            return Listener::Nobody;
+        }
+        let mark = (*socket).mark;
+        bpf_sk_release(socket.cast());
+        if mark == SOCKET_MARK { Listener::Daemon } else { Listener::Other }
+    }
+}

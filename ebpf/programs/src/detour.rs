@@ -1,0 +1,157 @@
+//! Sending a query to another address than its client asked, and hiding that from the client:
+//! to cluster DNS while the daemon is down, or to the daemon in an intercepted Service's place.
+
+use nodedns_abi::{Detour, Flow, Ip, Outcome};
+
+use crate::{
+    checksum::Sum,
+    daemon::{self, Route},
+    frame::{Form, Frame, IP, TCP, UDP, UDP_CHECKSUM, UDP_LEN},
+    hook::{Checksummed, Hook, Tc},
+    maps::FLOWS,
+    private,
+    report::count,
+    scratch::Scratch,
+};
+
+const TCP_FLAGS: usize = 13;
+const TCP_SYN: u8 = 0x02;
+pub const TCP_CHECKSUM: usize = 16;
+/// Stands for the protocol in the flow of a fragmented reply, whose ID is the IP header's.
+const FRAGMENTS: u16 = 0x100;
+
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Source,
+    Destination,
+}
+
+/// Rewrites the destination of a packet for one of our addresses, if it has to go elsewhere.
+#[inline(never)]
+pub fn divert(hook: Tc, scratch: &mut Scratch) -> Option<()> {
+    let frame = &scratch.frame;
+    if frame.headers.form != Form::Whole || !frame.sound {
+        return None;
+    }
+    let flow = flow(hook, frame, End::Source)?;
+    // SAFETY: a map's value stays readable until the program ends.
+    let known = unsafe { FLOWS.get(flow) }.filter(|detour| detour.asked == frame.destination);
+
+    // A connection stays with whoever took its SYN.
+    if frame.headers.protocol == TCP && !is_syn(hook, frame) {
+        return rewrite(hook, frame, End::Destination, &known?.target);
+    }
+    let route = daemon::route(hook, scratch);
+    let (asked, target) = (frame.destination, route.target(scratch));
+    if target == asked {
+        forget(hook, scratch);
+        return None;
+    }
+    let pending = known.map_or(0, |detour| detour.pending) + 1;
+    let failover = route != Route::Daemon;
+    FLOWS.insert(flow, Detour { asked, target, pending, failover: failover.into() }, 0).ok()?;
+    count(if failover { Outcome::FailedOver } else { Outcome::Intercepted });
+    rewrite(hook, frame, End::Destination, &target)
+}
+
+/// A new connection that takes no detour must not inherit that of an earlier one from its port.
+#[inline(never)]
+pub fn forget(hook: impl Hook, Scratch { frame, .. }: &Scratch) {
+    if frame.headers.protocol == TCP
+        && frame.headers.form == Form::Whole
+        && is_syn(hook, frame)
+        && let Some(flow) = flow(hook, frame, End::Source)
+    {
+        let _ = FLOWS.remove(flow);
+    }
+}
+
+/// Gives a detour's reply the source that its client asked, in the packet and in `scratch`.
+/// Returns whether it is such a reply, and from cluster DNS.
+#[inline(never)]
+pub fn restore(hook: Tc, scratch: &mut Scratch) -> bool {
+    let Some(flow) = flow(hook, &scratch.frame, End::Destination) else { return false };
+    let Some(held) = FLOWS.get_ptr_mut(flow) else { return false };
+    // SAFETY: a map's value stays valid until the program ends.
+    let detour = unsafe { *held };
+    let frame = &mut scratch.frame;
+    if detour.target != frame.source {
+        return false;
+    }
+    if frame.headers.starts_datagram() {
+        if detour.pending > 1 {
+            // SAFETY: as above.
+            unsafe { (*held).pending -= 1 };
+        } else {
+            let _ = FLOWS.remove(flow);
+        }
+    }
+    if frame.headers.form == Form::FirstFragment {
+        let _ = FLOWS.insert(fragments(frame), detour, 0);
+    }
+    if rewrite(hook, frame, End::Source, &detour.asked).is_none() {
+        return false;
+    }
+    frame.source = detour.asked;
+    count(Outcome::Restored);
+
+    let from_cluster_dns = detour.failover != 0;
+    if from_cluster_dns {
+        private::withhold(hook, scratch);
+    }
+    from_cluster_dns
+}
+
+/// The flow of a packet that has its client at the given end.
+#[inline(always)]
+fn flow(hook: impl Hook, frame: &Frame, client: End) -> Option<Flow> {
+    let headers = &frame.headers;
+    if headers.form == Form::LaterFragment {
+        return Some(fragments(frame));
+    }
+    let mut id = [0; 2];
+    if headers.protocol == UDP {
+        hook.load(headers.transport() + UDP_LEN, &mut id)?;
+    }
+    let (client, port) = match client {
+        End::Source => (frame.source, headers.source_port),
+        End::Destination => (frame.destination, headers.destination_port),
+    };
+    let (protocol, id) = (headers.protocol.into(), u16::from_be_bytes(id).into());
+    Some(Flow { client, link: frame.link, port, protocol, id, reserved: 0 })
+}
+
+#[inline(always)]
+fn fragments(frame: &Frame) -> Flow {
+    let (client, id) = (frame.destination, frame.fragment_id);
+    Flow { client, link: frame.link, port: 0, protocol: FRAGMENTS, id, reserved: 0 }
+}
+
+#[inline(always)]
+fn is_syn(hook: impl Hook, frame: &Frame) -> bool {
+    let mut flags = [0];
+    hook.load(frame.headers.transport() + TCP_FLAGS, &mut flags).is_some()
+        && flags[0] & TCP_SYN != 0
+}
+
+#[inline(never)]
+fn rewrite(hook: Tc, frame: &Frame, end: End, new: &Ip) -> Option<()> {
+    let headers = &frame.headers;
+    let (old, position) = match end {
+        End::Source => (&frame.source, 0),
+        End::Destination => (&frame.destination, 1),
+    };
+    let change = Sum::change(Sum::default().ip(old), Sum::default().ip(new));
+    if headers.ipv6 {
+        hook.store(IP + 8 + 16 * position, &new.0)?;
+    } else {
+        hook.store(IP + 12 + 4 * position, &new.0[12..])?;
+        hook.adjust_ip_checksum(IP + 10, change)?;
+    }
+    let (checksum, of) = match headers.protocol {
+        _ if !headers.has_ports() => return Some(()),
+        TCP => (TCP_CHECKSUM, Checksummed::TcpAddress),
+        _ => (UDP_CHECKSUM, Checksummed::UdpAddress),
+    };
+    hook.adjust_checksum(headers.transport() + checksum, change, of)
+}

@@ -1,0 +1,112 @@
+//! The way of a cache hit, for TC and XDP, IPv4 and IPv6.
+
+use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
+use nodedns_abi::{AnswerHead, Label, Outcome, Until, dns};
+
+use crate::{
+    daemon::{self, Listener, Route},
+    frame::{Form, IP, UDP},
+    hook::Hook,
+    lease, maps,
+    report::{self, count},
+    scratch::Scratch,
+};
+
+#[derive(Clone, Copy)]
+pub enum Verdict {
+    /// The packet is now the reply.
+    Answered,
+    /// The packet is untouched, and [`Scratch::reason`] says why.
+    Passed,
+    /// The kernel refused a change half way, so the packet is neither query nor reply.
+    Spoiled,
+}
+
+#[inline(never)]
+pub fn serve(hook: impl Hook, scratch: &mut Scratch) -> Verdict {
+    let answer = match prepare(hook, scratch) {
+        Ok(answer) => answer,
+        Err(reason) => {
+            scratch.reason = reason;
+            return Verdict::Passed;
+        }
+    };
+    // SAFETY: it takes no argument.
+    let random = unsafe { bpf_get_prandom_u32() };
+    let Scratch { frame, reply, .. } = scratch;
+    frame.turn_around();
+    let written = frame.write(hook, reply);
+    if written.and_then(|()| reply.rotate(hook, frame.payload(), random >> 8)).is_none() {
+        count(Outcome::KernelError);
+        return Verdict::Spoiled;
+    }
+    report::hit(hook, scratch, answer, random);
+    Verdict::Answered
+}
+
+/// Builds the reply aside. Only its last step, which cannot half succeed, touches the packet.
+#[inline(always)]
+fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<*mut AnswerHead, Outcome> {
+    may_answer(hook, scratch)?;
+    scratch.query.load(hook, &scratch.frame)?;
+    scratch.query.parse(scratch.address.scope)?;
+    let lease = lease::of_sender(scratch).ok_or(Outcome::NotAdmitted)?;
+
+    let Scratch { now, frame, query, reply, .. } = scratch;
+    query.derive_key(maps::CONTROL.get(0).ok_or(Outcome::KernelError)?.seed);
+    let answer = reply.fetch(query.key)?;
+    if !reply.echo_question(query) {
+        return Err(Outcome::Miss);
+    }
+    if !reply.replay.is_fresh(*now) {
+        return Err(Outcome::Expired);
+    }
+    reply.count_down(*now);
+    reply.address_to(query);
+
+    let frame_len = frame.payload() + reply.len;
+    let limit = dns::udp_limit(query.udp_size).min(dns::EDNS_UDP_SIZE);
+    if reply.len > limit.into() || !hook.fits_mtu(frame_len - IP) {
+        return Err(Outcome::TooBig);
+    }
+    if lease.is_due(scratch.now) && would_be_answered(hook, scratch) {
+        if H::STEERS {
+            lease.await_renewal(scratch.now);
+        }
+        return Err(Outcome::LeaseRenewal);
+    }
+    hook.resize(frame_len).ok_or(Outcome::KernelError)?;
+    Ok(answer)
+}
+
+#[inline(never)]
+fn may_answer(hook: impl Hook, scratch: &Scratch) -> Result<(), Outcome> {
+    match scratch.frame.headers.form {
+        Form::FirstFragment | Form::LaterFragment => return Err(Outcome::Fragment),
+        Form::Options => return Err(Outcome::IpOptions),
+        Form::Whole if scratch.frame.headers.protocol != UDP => return Err(Outcome::Tcp),
+        Form::Whole => {}
+    }
+    // A fresh heartbeat vouches for the socket, and spares a hit the lookup.
+    if !maps::lasts(Until::Alive, scratch.now) {
+        if scratch.address.while_alive != scratch.address.ip {
+            return Err(Outcome::DaemonDown);
+        }
+        if daemon::listener(hook, scratch) == Listener::Other {
+            return Err(Outcome::OtherServer);
+        }
+    }
+    if maps::lasts(Until::Paused, scratch.now) { Err(Outcome::Paused) } else { Ok(()) }
+}
+
+/// Whether someone else would give this query its answer, and so renew the lease.
+#[inline(always)]
+fn would_be_answered(hook: impl Hook, scratch: &Scratch) -> bool {
+    match daemon::route(hook, scratch) {
+        Route::Daemon => true,
+        Route::WhileStalled | Route::WhileGone => {
+            scratch.reply.replay.label.flags & Label::LOCAL == 0
+        }
+        Route::Untouched => false,
+    }
+}

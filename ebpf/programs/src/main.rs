@@ -1,0 +1,130 @@
+//! The programs that run on pod links: thin entries over steps that TC and XDP share.
+//!
+//! The steps keep their state in the per-CPU [`Scratch`] and are not inlined. The verifier does not
+//! track what a map holds, so all paths through one step look alike to it when the next begins,
+//! and it checks each step once instead of once for every length that a name can have.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod answer;
+mod buffer;
+mod checksum;
+mod daemon;
+mod detour;
+mod frame;
+mod hit;
+mod hook;
+mod lease;
+mod maps;
+mod private;
+mod query;
+mod reflector;
+mod report;
+mod scratch;
+
+use aya_ebpf::{
+    bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX},
+    macros::{classifier, xdp},
+    programs::{TcContext, XdpContext},
+};
+use aya_log_ebpf::debug;
+use nodedns_abi::{Outcome, SOCKET_MARK};
+
+use crate::{
+    frame::{Form, Headers},
+    hit::Verdict,
+    hook::{Hook, Tc, Xdp},
+    report::count,
+    scratch::Scratch,
+};
+
+/// Answers a query, or else sees that it reaches someone who can.
+#[classifier]
+fn nodedns_ingress(ctx: TcContext) -> i32 {
+    let hook = Tc::new(&ctx);
+    let Some(scratch) = addressed_to_us(hook) else { return Tc::NEXT };
+    match hit::serve(hook, scratch) {
+        Verdict::Answered => hook.send_back(),
+        Verdict::Spoiled => Tc::DROP,
+        Verdict::Passed => {
+            count(scratch.reason);
+            debug!(&ctx, "link {}: passed, outcome {}", hook.link(), scratch.reason as u32);
+            detour::divert(hook, scratch);
+            Tc::NEXT
+        }
+    }
+}
+
+/// Watches replies: they admit their clients, and a detour's are given back the address asked.
+#[classifier]
+fn nodedns_egress(ctx: TcContext) -> i32 {
+    let hook = Tc::new(&ctx);
+    if let Some(scratch) = from_a_server(hook) {
+        let from_daemon = hook.mark() == SOCKET_MARK;
+        let from_cluster_dns = detour::restore(hook, scratch);
+        if (from_daemon || from_cluster_dns) && scratch.frame.headers.starts_datagram() {
+            lease::grant(scratch);
+        }
+    }
+    Tc::NEXT
+}
+
+/// Answers hits. The rest goes on to [`nodedns_ingress`], which counts it.
+#[xdp]
+fn nodedns_xdp(ctx: XdpContext) -> u32 {
+    let hook = Xdp::new(&ctx);
+    match addressed_to_us(hook).map(|scratch| hit::serve(hook, scratch)) {
+        Some(Verdict::Answered) => {
+            count(Outcome::InXdp);
+            XDP_TX
+        }
+        Some(Verdict::Spoiled) => XDP_DROP,
+        Some(Verdict::Passed) | None => XDP_PASS,
+    }
+}
+
+/// Every packet of every pod comes through here, so the port is looked at before all else.
+#[inline(always)]
+fn addressed_to_us<H: Hook>(hook: H) -> Option<&'static mut Scratch> {
+    let headers = Headers::peek(hook)?;
+    let control = maps::CONTROL.get(0)?;
+    if headers.has_ports() && headers.destination_port != control.port {
+        return None;
+    }
+    let scratch = Scratch::begin(hook, headers)?;
+    if !scratch.find_address(control) {
+        if H::STEERS {
+            detour::forget(hook, scratch);
+        }
+        return None;
+    }
+    Some(scratch)
+}
+
+#[inline(always)]
+fn from_a_server(hook: Tc) -> Option<&'static mut Scratch> {
+    let headers = Headers::peek(hook)?;
+    let control = maps::CONTROL.get(0)?;
+    let may_be_reply = match headers.form {
+        Form::Whole | Form::FirstFragment => headers.source_port == control.port,
+        Form::LaterFragment => true,
+        Form::Options => false,
+    };
+    // What came from this very link is our own answer, or a client's forgery: neither counts.
+    if !may_be_reply || hook.is_turning_back() {
+        return None;
+    }
+    Scratch::begin(hook, headers)
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier refuses this loop, so a program that could panic does not load.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

@@ -1,0 +1,55 @@
+//! The maps. Their types, and what each holds, are in `nodedns_abi`.
+
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
+    btf_maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
+    macros::btf_map,
+};
+use nodedns_abi::*;
+
+use crate::scratch::Scratch;
+
+const ON_DEMAND: usize = BPF_F_NO_PREALLOC as usize;
+
+macro_rules! answers {
+    ($class:literal) => {
+        HashMap<u64, Answer<{ SIZE_CLASSES[$class].body_len }>, { SIZE_CLASSES[$class].capacity }, ON_DEMAND>
+    };
+}
+
+#[btf_map(name = "nodedns_ans_s")]
+pub static ANSWERS_S: answers!(0) = HashMap::new();
+#[btf_map(name = "nodedns_ans_m")]
+pub static ANSWERS_M: answers!(1) = HashMap::new();
+#[btf_map(name = "nodedns_ans_l")]
+pub static ANSWERS_L: answers!(2) = HashMap::new();
+#[btf_map(name = "nodedns_ans_xl")]
+pub static ANSWERS_XL: answers!(3) = HashMap::new();
+
+#[btf_map(name = "nodedns_control")]
+pub static CONTROL: Array<Control, 1> = Array::new();
+#[btf_map(name = "nodedns_until")]
+pub static UNTIL: Array<u64, { Until::COUNT }> = Array::new();
+#[btf_map(name = "nodedns_private")]
+pub static PRIVATE: HashMap<u64, u8, MAX_PRIVATE_NAMES, ON_DEMAND> = HashMap::new();
+
+#[btf_map(name = "nodedns_leases")]
+pub static LEASES: LruHashMap<Client, Lease, MAX_LEASES> = LruHashMap::new();
+#[btf_map(name = "nodedns_flows")]
+pub static FLOWS: LruHashMap<Flow, Detour, MAX_FLOWS> = LruHashMap::new();
+
+#[btf_map(name = "nodedns_counts")]
+pub static COUNTS: PerCpuArray<u64, { Outcome::ALL.len() }> = PerCpuArray::new();
+#[btf_map(name = "nodedns_tallies")]
+pub static TALLIES: PerCpuHashMap<HitKind, Tally, MAX_TALLIES, ON_DEMAND> = PerCpuHashMap::new();
+#[btf_map(name = "nodedns_events")]
+pub static EVENTS: RingBuf<Event, EVENT_RING_LEN> = RingBuf::new();
+
+#[btf_map(name = "nodedns_scratch")]
+pub static SCRATCH: PerCpuArray<Scratch, 1> = PerCpuArray::new();
+
+/// Whether the state in `slot` still lasts.
+#[inline(always)]
+pub fn lasts(slot: Until, now: u64) -> bool {
+    UNTIL.get(slot as u32).is_some_and(|&until| now < until)
+}

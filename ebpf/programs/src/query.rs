@@ -1,0 +1,171 @@
+//! Reading a DNS query. Whatever is not a plain question is left to the daemon.
+
+use nodedns_abi::{
+    Digest, Outcome, Variant, answer_key,
+    dns::{self, HEADER_LEN, flag},
+    lower_case,
+};
+
+use crate::{
+    buffer::{Buffer, first_bytes},
+    checksum::Sum,
+    frame::{Frame, UDP_LEN},
+    hook::Hook,
+};
+
+/// Room for the longest question, and for options far longer than a cookie.
+const MAX_LEN: usize = 496;
+const MIN_LEN: usize = HEADER_LEN + 5;
+const MAX_LABEL_LEN: u8 = 63;
+const MAX_OPTIONS: usize = 4;
+pub const MAX_NAME_WORDS: usize = dns::MAX_NAME_LEN.div_ceil(8);
+
+#[repr(C)]
+pub struct Query {
+    pub len: usize,
+    pub name_len: usize,
+    pub key: u64,
+    pub flags: u16,
+    /// What the client advertised, raised to the minimum; 0 without EDNS.
+    pub udp_size: u16,
+    pub variant: Variant,
+    pub buffer: Buffer<512>,
+}
+
+impl Query {
+    /// Where the DNS message starts in the buffer: after its UDP header.
+    pub const MESSAGE: usize = UDP_LEN;
+    pub const NAME: usize = Self::MESSAGE + HEADER_LEN;
+
+    /// Copies the datagram from the packet, if the stack would deliver it.
+    #[inline(never)]
+    pub fn load(&mut self, hook: impl Hook, frame: &Frame) -> Result<(), Outcome> {
+        let udp_len = frame.end.wrapping_sub(frame.headers.transport());
+        if udp_len as isize <= 0 || udp_len < UDP_LEN + MIN_LEN || frame.headers.source_port == 0 {
+            return Err(Outcome::Malformed);
+        }
+        if udp_len > UDP_LEN + MAX_LEN {
+            return Err(Outcome::Unusual);
+        }
+        self.len = udp_len - UDP_LEN;
+        hook.load(frame.headers.transport(), self.buffer.span(0, udp_len))
+            .ok_or(Outcome::Malformed)?;
+        if usize::from(self.buffer.get_be16(4)) != udp_len {
+            return Err(Outcome::Malformed);
+        }
+
+        let pseudo_header =
+            Sum::udp_pseudo_header(&frame.source, &frame.destination, udp_len as u16);
+        let checksum_holds = match self.buffer.get::<u16>(6) {
+            0 => !frame.headers.ipv6,
+            // The sender left the rest to an offload, which a veth never carries out.
+            checksum if checksum == pseudo_header.fold() => true,
+            _ => pseudo_header.bytes(&mut self.buffer, 0, udp_len).fold() == Sum::VALID,
+        };
+        if checksum_holds && frame.sound { Ok(()) } else { Err(Outcome::BadChecksum) }
+    }
+
+    #[inline(never)]
+    pub fn parse(&mut self, scope: u8) -> Result<(), Outcome> {
+        const QUESTION_ALONE: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 0]);
+        const QUESTION_AND_OPT: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 1]);
+
+        self.flags = self.buffer.get_be16(Self::MESSAGE + 2);
+        if self.flags & flag::QR != 0 {
+            return Err(Outcome::Malformed);
+        }
+        if self.flags & (flag::OPCODE | flag::TC) != 0 {
+            return Err(Outcome::Unusual);
+        }
+        if !self.measure_name() {
+            return Err(Outcome::Malformed);
+        }
+        let checking_disabled = u8::from(self.flags & flag::CD != 0);
+        self.variant = Variant { scope, dnssec_ok: 0, checking_disabled };
+        self.udp_size = 0;
+
+        let question_end = Self::NAME + self.question_len();
+        let end = match self.buffer.get(Self::MESSAGE + 4) {
+            QUESTION_ALONE => question_end,
+            QUESTION_AND_OPT => self.parse_opt(question_end)?,
+            _ => return Err(Outcome::Unusual),
+        };
+        if end == Self::MESSAGE + self.len { Ok(()) } else { Err(Outcome::Malformed) }
+    }
+
+    /// Finds `name_len`, unless the name is compressed, too long or cut short.
+    #[inline(never)]
+    pub fn measure_name(&mut self) -> bool {
+        let mut len = 0;
+        for _ in 0..dns::MAX_NAME_LEN.div_ceil(2) {
+            let label_len: u8 = self.buffer.get(Self::NAME + len);
+            len += 1 + usize::from(label_len);
+            if label_len > MAX_LABEL_LEN || len > dns::MAX_NAME_LEN {
+                break;
+            }
+            if label_len == 0 {
+                self.name_len = len;
+                return HEADER_LEN + self.question_len() <= self.len;
+            }
+        }
+        false
+    }
+
+    /// Returns where the record ends (RFC 6891 6.1.2).
+    #[inline(always)]
+    fn parse_opt(&mut self, start: usize) -> Result<usize, Outcome> {
+        let [owner, type_high, type_low, size_high, size_low, extended_rcode, version, flags] =
+            self.buffer.get::<u64>(start).to_le_bytes();
+        if owner | type_high | extended_rcode | version != 0 || type_low != dns::TYPE_OPT {
+            return Err(Outcome::Unusual);
+        }
+        self.udp_size = dns::udp_limit(u16::from_be_bytes([size_high, size_low]));
+        self.variant.dnssec_ok = u8::from(flags & dns::DNSSEC_OK != 0);
+
+        let mut option = start + dns::OPT_LEN;
+        let end = option + usize::from(self.buffer.get_be16(option - 2));
+        for _ in 0..=MAX_OPTIONS {
+            if option >= end {
+                return if option == end { Ok(end) } else { Err(Outcome::Malformed) };
+            }
+            if self.buffer.get_be16(option) == dns::OPTION_NSID {
+                break;
+            }
+            option += 4 + usize::from(self.buffer.get_be16(option + 2));
+        }
+        Err(Outcome::Unusual)
+    }
+
+    #[inline(never)]
+    pub fn derive_key(&mut self, seed: u64) {
+        let mut name = Digest(seed);
+        for offset in (0..MAX_NAME_WORDS).map(|word| 8 * word) {
+            if offset >= self.name_len {
+                break;
+            }
+            let word = self.buffer.get::<u64>(Self::NAME + offset);
+            name = name.word(lower_case(word) & first_bytes(self.name_len - offset));
+        }
+        self.key = answer_key(name, self.type_and_class().to_le_bytes(), self.variant);
+    }
+
+    #[inline(always)]
+    pub fn id(&self) -> u16 {
+        self.buffer.get_be16(Self::MESSAGE)
+    }
+
+    #[inline(always)]
+    pub fn type_and_class(&self) -> u32 {
+        self.buffer.get(Self::NAME + self.name_len)
+    }
+
+    #[inline(always)]
+    pub fn question_len(&self) -> usize {
+        self.name_len + 4
+    }
+
+    #[inline(always)]
+    pub fn has_opt(&self) -> bool {
+        self.udp_size != 0
+    }
+}

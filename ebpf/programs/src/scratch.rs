@@ -1,0 +1,62 @@
+//! One packet's working state. There is one for each CPU, where no two programs run at once.
+
+use aya_ebpf::helpers::generated::bpf_ktime_get_boot_ns;
+use nodedns_abi::{Address, Control, Outcome, Replay};
+
+use crate::{
+    buffer::Buffer,
+    frame::{Frame, Headers},
+    hook::Hook,
+    maps,
+    query::Query,
+};
+
+#[repr(C)]
+pub struct Scratch {
+    pub now: u64,
+    pub frame: Frame,
+    /// The address that was asked, and its index.
+    pub address: Address,
+    pub address_index: u8,
+    /// Why the packet was not answered.
+    pub reason: Outcome,
+    pub query: Query,
+    pub reply: Reply,
+}
+
+#[repr(C)]
+pub struct Reply {
+    pub replay: Replay,
+    /// Of the DNS message.
+    pub len: usize,
+    pub buffer: Buffer<2048>,
+}
+
+impl Reply {
+    /// Where the DNS message starts in the buffer, with room for any headers before it.
+    pub const MESSAGE: usize = 64;
+}
+
+impl Scratch {
+    #[inline(always)]
+    pub fn begin(hook: impl Hook, headers: Headers) -> Option<&'static mut Self> {
+        // SAFETY: this CPU's slot, and a program asks for it once.
+        let scratch = unsafe { &mut *maps::SCRATCH.get_ptr_mut(0)? };
+        scratch.frame.read(hook, headers)?;
+        // SAFETY: it takes no argument.
+        scratch.now = unsafe { bpf_ktime_get_boot_ns() };
+        Some(scratch)
+    }
+
+    /// Whether the packet's destination is one of ours.
+    #[inline(never)]
+    pub fn find_address(&mut self, control: &Control) -> bool {
+        for (index, address) in (0..control.address_count).zip(&control.addresses) {
+            if address.ip == self.frame.destination {
+                (self.address, self.address_index) = (*address, index);
+                return true;
+            }
+        }
+        false
+    }
+}
