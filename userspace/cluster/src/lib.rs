@@ -1,7 +1,12 @@
 //! What talks to Kubernetes: the webhook, HostConfig, replicas and the hosts watch.
 
+mod events;
+pub mod hostconfig;
 pub mod hosts;
+mod mirror;
 mod name;
+pub mod nodes;
+pub mod replicas;
 pub mod webhook;
 
 pub use kube::Client;

@@ -1,1 +1,3 @@
 //! Changes to the node: links, addresses, netfilter and files.
+
+pub mod tuning;

@@ -1,5 +1,6 @@
 //! `nodedns controller`: the jobs that run once per cluster, each turned on by a flag.
 
+mod nodes;
 mod webhook;
 
 use std::time::Duration;
@@ -24,6 +25,9 @@ pub struct Args {
 
     #[command(flatten)]
     webhook: webhook::WebhookArgs,
+
+    #[command(flatten)]
+    nodes: nodes::NodeArgs,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -33,6 +37,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let mut jobs = Jobs::new();
     args.webhook.start(&mut jobs, &client, &args.namespace)?;
+    args.nodes.start(&mut jobs, &client, &args.namespace);
     ensure!(!jobs.is_empty(), "nothing to do: turn on a job, such as --webhook");
 
     tokio::select! {

@@ -1,0 +1,209 @@
+//! From the cluster as it is to what should be written next. No I/O, no clock, and no memory.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use nodedns_host::tuning::SysctlKey;
+
+use super::assignment::{Grant, Grants, HostAssignment};
+use super::conflict::{self, Claim, Conflict, Values};
+use super::intent::{Intent, Refusal};
+use super::rollout::{self, State, Target};
+use super::spec::{HostConfig, Settings};
+use super::status::Status;
+use super::{selection, summary};
+use crate::nodes::Nodes;
+
+pub struct World<'a> {
+    pub configs: &'a [HostConfig],
+    pub nodes: &'a Nodes,
+    /// By node.
+    pub assignments: &'a BTreeMap<String, &'a HostAssignment>,
+    pub allowed: &'a [SysctlKey],
+    pub report_timeout: Duration,
+    pub now: Timestamp,
+}
+
+/// For one HostConfig. The status names the batch, so it must be stored before any edit is made.
+pub struct Step<'a> {
+    pub config: &'a HostConfig,
+    pub status: Status,
+    /// By node: its new grant, or None to withdraw it.
+    pub edits: Vec<(&'a str, Option<Grant>)>,
+    /// When the next silent node becomes unreachable.
+    pub deadline: Option<Timestamp>,
+}
+
+/// A HostConfig with what it asks for.
+struct Checked<'a> {
+    name: &'a str,
+    config: &'a HostConfig,
+    intent: Result<Intent, Refusal>,
+}
+
+impl<'a> World<'a> {
+    pub fn steps(&self) -> Vec<Step<'a>> {
+        let check = |config: &'a HostConfig| Checked {
+            name: name(config),
+            config,
+            intent: Intent::of(config, self.allowed),
+        };
+        let mut all: Vec<_> = self.configs.iter().map(check).collect();
+        all.sort_by_key(|checked| (&checked.config.metadata.creation_timestamp, checked.name));
+        let mut conflicts = self.conflicts(&all);
+        let step = |checked: &Checked<'a>| match &checked.intent {
+            Ok(intent) => {
+                self.step(checked, intent, conflicts.remove(checked.name).unwrap_or_default())
+            }
+            // What it was granted before stays in force.
+            Err(refusal) => Step {
+                config: checked.config,
+                status: summary::refused(checked.config, refusal, self.now),
+                edits: Vec::new(),
+                deadline: None,
+            },
+        };
+        all.iter().map(step).collect()
+    }
+
+    /// The nodes whose grants these steps, or the deletion of a HostConfig, change.
+    pub fn new_grants(&self, steps: Vec<Step<'a>>) -> BTreeMap<&'a str, Grants> {
+        let present = |node: &str| {
+            self.assignments.get(node).map(|it| it.spec.grants.clone()).unwrap_or_default()
+        };
+        let exists = |config: &str| self.configs.iter().any(|it| name(it) == config);
+        let mut changed = BTreeMap::new();
+        for (node, assignment) in self.assignments {
+            if self.nodes.contains_key(node) && !assignment.spec.grants.keys().all(|c| exists(c)) {
+                let grants = changed.entry(node.as_str()).or_insert_with(|| present(node));
+                grants.retain(|config, _| exists(config));
+            }
+        }
+        for step in steps {
+            for (node, grant) in step.edits {
+                let grants = changed.entry(node).or_insert_with(|| present(node));
+                match grant {
+                    Some(grant) => grants.insert(name(step.config).to_owned(), grant),
+                    None => grants.remove(name(step.config)),
+                };
+            }
+        }
+        changed
+    }
+
+    fn grant(&self, node: &str, config: &str) -> Option<&'a Grant> {
+        self.assignments.get(node)?.spec.grants.get(config)
+    }
+
+    fn granted(&self, node: &str, config: &str) -> &'a Settings {
+        self.grant(node, config).map_or(Settings::NONE, |grant| &grant.settings)
+    }
+
+    /// By HostConfig, then by node.
+    fn conflicts(&self, all: &[Checked<'a>]) -> BTreeMap<&'a str, BTreeMap<&'a str, Conflict>> {
+        let asked: Vec<Option<Values>> = (all.iter())
+            .map(|checked| checked.intent.as_ref().ok().map(|it| conflict::values(&it.settings)))
+            .collect();
+        let mut conflicts = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (node, about) in self.nodes {
+            // A refused object goes on wanting what it has.
+            let kept: Vec<_> = (all.iter())
+                .map(|checked| checked.intent.is_err().then(|| self.granted(node, checked.name)))
+                .map(|granted| granted.map(conflict::values))
+                .collect();
+            let claim = |(index, checked): (usize, &Checked<'a>)| {
+                let selected = || selection::place(&checked.config.spec, &about.labels);
+                let wanted =
+                    kept[index].as_ref().or_else(|| selected().and(asked[index].as_ref()))?;
+                Some(Claim {
+                    config: checked.name,
+                    wanted,
+                    granted: self.granted(node, checked.name),
+                })
+            };
+            let claims: Vec<_> = all.iter().enumerate().filter_map(claim).collect();
+            for checked in all {
+                if let Some(conflict) = conflict::find(&claims, checked.name) {
+                    conflicts.entry(checked.name).or_default().insert(node.as_str(), conflict);
+                }
+            }
+        }
+        conflicts
+    }
+
+    fn step(
+        &self,
+        &Checked { name, config, .. }: &Checked<'a>,
+        intent: &Intent,
+        conflicts: BTreeMap<&str, Conflict>,
+    ) -> Step<'a> {
+        let wanted = |selected| if selected { &intent.settings } else { Settings::NONE };
+        let mut targets = Vec::new();
+        for (node, about) in self.nodes {
+            let place = selection::place(&config.spec, &about.labels);
+            if place.is_some() || self.grant(node, name).is_some() {
+                let state = match conflicts.get(node.as_str()) {
+                    Some(conflict) if conflict.yields => {
+                        State::Conflicting(conflict.message.clone())
+                    }
+                    _ => self.state(node, name, wanted(place.is_some())),
+                };
+                targets.push(Target { node, place, state });
+            }
+        }
+        targets.sort_by(|a, b| (a.place.is_none(), &a.place).cmp(&(b.place.is_none(), &b.place)));
+
+        // A batch was picked under one spec, and means nothing under the next.
+        let status = config.status.as_ref();
+        let status = status.filter(|it| it.observed_generation == config.metadata.generation);
+        let turn = rollout::advance(&config.spec, &targets, status.map_or(&[], |it| &it.batch));
+
+        let (mut edits, schedule) = (Vec::new(), intent.schedule);
+        for Target { node, place, state } in &mut targets {
+            let (settings, grant) = (wanted(place.is_some()), self.grant(node, name));
+            if *state == State::Waiting && turn.batch.iter().any(|member| member == node) {
+                let (granted_at, settings) = (MicroTime(self.now), settings.clone());
+                edits.push((*node, Some(Grant { granted_at, settings, schedule })));
+                *state = State::Applying;
+            } else if let Some(grant) = grant {
+                if matches!(state, State::Applied { .. }) && settings == Settings::NONE {
+                    edits.push((*node, None));
+                } else if grant.schedule != schedule {
+                    edits.push((*node, Some(Grant { schedule, ..grant.clone() })));
+                }
+            }
+        }
+
+        let applying = targets.iter().filter(|target| target.state == State::Applying);
+        let deadline = applying.filter_map(|it| self.deadline(self.grant(it.node, name)?)).min();
+        let conflict = conflicts.into_iter().next();
+        let conflict = conflict.map(|(node, conflict)| format!("on {node}, {}", conflict.message));
+        let status = summary::of(config, schedule, &targets, turn, conflict, self.now);
+        Step { config, status, edits, deadline: deadline.filter(|&at| at > self.now) }
+    }
+
+    fn state(&self, node: &str, config: &str, wanted: &Settings) -> State {
+        if self.granted(node, config) != wanted {
+            return State::Waiting;
+        }
+        let Some(grant) = self.grant(node, config) else { return State::Applied { runs: 0 } };
+        match self.assignments[node].report(config) {
+            Some(report) => match &report.failure {
+                Some(cause) => State::Failed(cause.clone()),
+                None => State::Applied { runs: report.runs },
+            },
+            None if self.deadline(grant).is_some_and(|at| at <= self.now) => State::Unreachable,
+            None => State::Applying,
+        }
+    }
+
+    fn deadline(&self, grant: &Grant) -> Option<Timestamp> {
+        grant.granted_at.0.checked_add(self.report_timeout).ok()
+    }
+}
+
+fn name(config: &HostConfig) -> &str {
+    config.metadata.name.as_deref().unwrap_or_default()
+}

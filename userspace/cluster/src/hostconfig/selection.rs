@@ -1,0 +1,21 @@
+//! Which nodes a HostConfig selects, and in which order.
+
+use super::spec::{HostConfigSpec, HostGroup};
+use crate::nodes::Labels;
+
+/// Nodes of one group have equal places, and places sort in the order of the rollout.
+pub type Place = Vec<usize>;
+
+/// None if the node is not selected.
+pub fn place(spec: &HostConfigSpec, labels: &Labels) -> Option<Place> {
+    let value_index = |group: &HostGroup| {
+        let label = labels.get(&group.name)?;
+        group.values.iter().position(|value| value == label)
+    };
+    let groups = spec.host_groups.iter();
+    if spec.match_host_groups || spec.host_groups.is_empty() {
+        groups.map(value_index).collect()
+    } else {
+        groups.enumerate().find_map(|(index, group)| Some(vec![index, value_index(group)?]))
+    }
+}

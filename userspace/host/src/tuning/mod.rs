@@ -1,0 +1,111 @@
+//! Sysctls and ulimits: checked, set, persisted in files of our own, and restored.
+
+mod files;
+mod ledger;
+mod sysctl;
+#[cfg(test)]
+mod tests;
+mod ulimit;
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io;
+use std::path::PathBuf;
+
+use ledger::Ledger;
+pub use sysctl::{Sysctl, SysctlKey};
+pub use ulimit::Ulimit;
+
+// Both directories are read in the order of their names, and the last word counts.
+const SYSCTL_FILE: &str = "etc/sysctl.d/zz-nodedns.conf";
+const LIMITS_FILE: &str = "etc/security/limits.d/zz-nodedns.conf";
+const HEADER: &str = "# Written by nodedns from HostConfig objects. Edits here are undone.\n";
+
+/// Why a sysctl or ulimit may not be applied.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{text:?} is not {expected}")]
+    Malformed { text: String, expected: &'static str },
+    #[error("sysctl {0} can run programs as root; hostConfig.allowedSysctls must list it")]
+    RunsPrograms(SysctlKey),
+}
+
+impl Refusal {
+    fn malformed(text: &str, expected: &'static str) -> Self {
+        Self::Malformed { text: text.chars().take(80).collect(), expected }
+    }
+}
+
+/// What one owner wants of the node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wish {
+    pub owner: String,
+    pub sysctls: Vec<Sysctl>,
+    pub ulimits: Vec<Ulimit>,
+    /// Whether to set again what something else has changed since.
+    pub correct_drift: bool,
+}
+
+/// A part of a wish, present or past, that could not be carried out.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub owner: String,
+    pub cause: String,
+}
+
+/// The sysctls and ulimits of the node whose `/etc`, `/proc` and `/var` are under `root`.
+pub struct Tuning {
+    root: PathBuf,
+}
+
+impl Tuning {
+    pub fn under(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into() }
+    }
+
+    /// Makes the node hold these wishes and no others. Of two that disagree, the later counts.
+    pub fn converge(&self, wishes: &[Wish]) -> Vec<Failure> {
+        let mut failures = Vec::new();
+        let sysctls = last_words(wishes, |wish| &wish.sysctls, |sysctl| &sysctl.key);
+        let set = Ledger::open(&self.root).and_then(|mut ledger| {
+            failures = ledger.converge(&sysctls)?;
+            self.persist(SYSCTL_FILE, ledger.in_force())
+        });
+        let ulimits = last_words(wishes, |wish| &wish.ulimits, Ulimit::subject);
+        let limited = self.persist(LIMITS_FILE, ulimits.iter().map(|(_, ulimit)| ulimit));
+
+        // A file that cannot be written fails those with lines in it, or everyone if it had to go.
+        let mut blame = |error: io::Error, concerned: &dyn Fn(&Wish) -> bool| {
+            let owners = wishes.iter().filter(|wish| concerned(wish));
+            failures.extend(
+                owners.map(|wish| Failure { owner: wish.owner.clone(), cause: error.to_string() }),
+            );
+        };
+        if let Err(error) = set {
+            blame(error, &|wish| sysctls.is_empty() || !wish.sysctls.is_empty());
+        }
+        if let Err(error) = limited {
+            blame(error, &|wish| ulimits.is_empty() || !wish.ulimits.is_empty());
+        }
+        failures
+    }
+
+    fn persist(&self, file: &str, lines: impl Iterator<Item = impl Display>) -> io::Result<()> {
+        let lines: String = lines.map(|line| format!("{line}\n")).collect();
+        let text = (!lines.is_empty()).then(|| format!("{HEADER}{lines}"));
+        files::replace(&self.root.join(file), text.as_deref())
+    }
+}
+
+/// The last entry on each subject, with the wish that it is part of, in written order.
+fn last_words<'a, T, S: Eq + std::hash::Hash>(
+    wishes: &'a [Wish],
+    entries: impl Fn(&'a Wish) -> &'a Vec<T>,
+    subject: impl Fn(&'a T) -> S,
+) -> Vec<(&'a Wish, &'a T)> {
+    let mut seen = HashSet::new();
+    let all = wishes.iter().flat_map(|wish| entries(wish).iter().map(move |entry| (wish, entry)));
+    let mut last: Vec<_> = all.rev().filter(|(_, entry)| seen.insert(subject(entry))).collect();
+    last.reverse();
+    last
+}

@@ -1,0 +1,119 @@
+//! Convergence on a directory that stands for a node. The cluster tests use a real `/proc/sys`.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use super::*;
+
+struct Node(TempDir);
+
+impl Node {
+    fn new() -> Self {
+        let node = Self(TempDir::new().unwrap());
+        fs::create_dir_all(node.0.path().join("proc/sys/net")).unwrap();
+        node.write("proc/sys/net/a", "1\t2\n");
+        node.write("proc/sys/net/b", "5\n");
+        node
+    }
+
+    fn converge(&self, wishes: &[Wish]) -> Vec<Failure> {
+        Tuning::under(self.0.path()).converge(wishes)
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        fs::write(self.0.path().join(file), text).unwrap();
+    }
+
+    fn read(&self, file: &str) -> Option<String> {
+        let text = fs::read_to_string(self.0.path().join(file)).ok()?;
+        Some(text.trim_start_matches(HEADER).trim_end().to_owned())
+    }
+}
+
+fn wish(owner: &str, sysctls: &[(&str, &str)]) -> Wish {
+    let sysctls = sysctls.iter().map(|(key, value)| Sysctl::new(key, value, &[]).unwrap());
+    Wish { owner: owner.into(), sysctls: sysctls.collect(), ulimits: vec![], correct_drift: true }
+}
+
+#[test]
+fn removal_restores_the_value_from_before_the_first_change() {
+    let node = Node::new();
+    assert_eq!(node.converge(&[wish("x", &[("net.b", "6"), ("net.a", "3 4")])]), []);
+    assert_eq!(node.converge(&[wish("x", &[("net.a", "7 8"), ("net.b", "6")])]), []);
+    assert_eq!(node.read(SYSCTL_FILE).unwrap(), "net.a = 7 8\nnet.b = 6");
+
+    assert_eq!(node.converge(&[wish("x", &[("net.b", "6")])]), []);
+    assert_eq!(node.read("proc/sys/net/a").unwrap(), "1\t2");
+    assert_eq!(node.read("proc/sys/net/b").unwrap(), "6");
+
+    assert_eq!(node.converge(&[]), []);
+    assert_eq!(node.read("proc/sys/net/b").unwrap(), "5");
+    assert_eq!(node.read(SYSCTL_FILE), None);
+    assert_eq!(node.read("var/lib/nodedns/sysctls.json"), None);
+}
+
+#[test]
+fn drift_is_corrected_only_on_request() {
+    let node = Node::new();
+    let wish = wish("x", &[("net.b", "6")]);
+    node.converge(std::slice::from_ref(&wish));
+    node.write("proc/sys/net/b", "9\n");
+    node.converge(&[Wish { correct_drift: false, ..wish.clone() }]);
+    assert_eq!(node.read("proc/sys/net/b").unwrap(), "9");
+
+    node.write(SYSCTL_FILE, "edited");
+    node.converge(&[wish]);
+    assert_eq!(node.read("proc/sys/net/b").unwrap(), "6");
+    assert_eq!(node.read(SYSCTL_FILE).unwrap(), "net.b = 6");
+}
+
+#[test]
+fn a_shared_key_stays_until_its_last_owner_goes() {
+    let node = Node::new();
+    let (old, new) = (wish("old", &[("net.b", "6")]), wish("new", &[("net.b", "7")]));
+    node.converge(&[old.clone(), new]);
+    assert_eq!(node.read(SYSCTL_FILE).unwrap(), "net.b = 7");
+    node.converge(&[old]);
+    assert_eq!(node.read("proc/sys/net/b").unwrap(), "6");
+}
+
+#[test]
+fn a_missing_key_fails_its_owner_alone_and_is_not_persisted() {
+    let node = Node::new();
+    let failures = node.converge(&[wish("x", &[("net.c", "1")]), wish("y", &[("net.b", "6")])]);
+    let cause = "this kernel has no sysctl net.c".into();
+    assert_eq!(failures, [Failure { owner: "x".into(), cause }]);
+    assert_eq!(node.read(SYSCTL_FILE).unwrap(), "net.b = 6");
+}
+
+#[test]
+fn nothing_is_set_unless_the_earlier_value_can_be_kept() {
+    let node = Node::new();
+    node.write("var", "not a directory");
+    let failures = node.converge(&[wish("x", &[("net.b", "6")])]);
+    assert!(failures[0].cause.contains("sysctls.json"), "{failures:?}");
+    assert_eq!(node.read("proc/sys/net/b").unwrap(), "5");
+}
+
+#[test]
+fn the_ledger_of_the_first_release_is_read() {
+    let node = Node::new();
+    fs::create_dir_all(node.0.path().join("var/lib/nodedns")).unwrap();
+    node.write(
+        "var/lib/nodedns/sysctls.json",
+        r#"[{"key":"net.b","owner":"x","earlier":"4","written":"5","shown":"5"}]"#,
+    );
+    assert_eq!(node.converge(&[]), []);
+    assert_eq!(node.read("proc/sys/net/b").unwrap(), "4");
+}
+
+#[test]
+fn ulimits_come_and_go_with_their_file() {
+    let node = Node::new();
+    let ulimits = Ulimit::from_line("*", "-", "nofile", "4096").unwrap();
+    assert_eq!(node.converge(&[Wish { ulimits, ..Wish::default() }]), []);
+    assert_eq!(node.read(LIMITS_FILE).unwrap(), "* soft nofile 4096\n* hard nofile 4096");
+    node.converge(&[]);
+    assert_eq!(node.read(LIMITS_FILE), None);
+}
