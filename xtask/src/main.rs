@@ -1,8 +1,8 @@
 //! Builds, tests, demonstrates and measures nodedns.
 
+mod build_ebpf;
 mod cargo;
 mod dist;
-mod build_ebpf;
 mod shell;
 mod test;
 mod tools;

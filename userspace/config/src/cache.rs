@@ -20,6 +20,22 @@ pub struct Cache {
     pub uniform_ttl: bool,
 }
 
+impl Cache {
+    /// CoreDNS's `cache [TTL]`.
+    pub fn coredns(max_ttl: Option<u32>) -> Self {
+        Self {
+            zones: vec![Domain::root()],
+            success: Retention::new(5, max_ttl.unwrap_or(3600)),
+            denial: Retention::new(5, max_ttl.unwrap_or(1800)),
+            servfail: Duration::from_secs(5),
+            prefetch: None,
+            serve_stale: None,
+            keep_ttl: false,
+            uniform_ttl: true,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Retention {
     /// The number of entries asked for, if any was.

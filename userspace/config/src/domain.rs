@@ -74,6 +74,12 @@ impl Domain {
             .is_some_and(|suffix| suffix.eq_ignore_ascii_case(&self.0))
     }
 
+    /// This name with the zone `from` at its end replaced by `to`, if it ends so and the result fits.
+    pub fn moved(&self, from: &Self, to: &Self) -> Option<Self> {
+        let head = self.0.strip_suffix(from.wire()).filter(|_| from.holds(&self.0))?;
+        (head.len() + to.0.len() <= MAX_NAME_LEN).then(|| Self([head, &to.0].concat().into()))
+    }
+
     /// The name without its final dot, as hosts files spell it.
     pub fn host_name(&self) -> String {
         let mut text = self.to_string();
@@ -118,6 +124,12 @@ impl FromStr for Domain {
             return Ok(Self::from_labels(name.split('.')));
         };
         Err(BadDomain { text: text.chars().take(MAX_NAME_LEN).collect(), cause })
+    }
+}
+
+impl From<BadDomain> for String {
+    fn from(error: BadDomain) -> Self {
+        error.to_string()
     }
 }
 

@@ -5,7 +5,13 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::Domain;
+use crate::{Domain, Place, Problem};
+
+pub const MAX_HOST_NAMES: usize = 1 << 17;
+/// As many AAAA records as fit a DNS message, in round figures.
+pub const MAX_ADDRESSES_PER_NAME: usize = 2000;
+/// Later names of an address are left out of its PTR answer, which must fit a DNS message.
+pub const MAX_NAMES_PER_ADDRESS: usize = 200;
 
 /// Names with their addresses, and addresses with their names, each in the order given.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -15,12 +21,50 @@ pub struct HostTable {
 }
 
 impl HostTable {
-    pub fn insert(&mut self, name: Domain, ip: IpAddr) {
-        let addresses = self.addresses.entry(name.clone()).or_default();
-        if !addresses.contains(&ip) {
-            addresses.push(ip);
-            self.names.entry(Domain::reverse(ip)).or_default().push(name);
+    pub fn insert(&mut self, name: Domain, ip: IpAddr) -> Result<(), String> {
+        if name.is_root() {
+            return Err("the root cannot be given an address".into());
         }
+        let is_full = self.addresses.len().max(self.names.len()) >= MAX_HOST_NAMES;
+        if is_full {
+            return Err(format!("there are more than {MAX_HOST_NAMES} names or addresses"));
+        }
+        let addresses = self.addresses.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1));
+        if addresses.contains(&ip) {
+            return Ok(());
+        }
+        if addresses.len() == MAX_ADDRESSES_PER_NAME {
+            return Err(format!("{name} has more than {MAX_ADDRESSES_PER_NAME} addresses"));
+        }
+        addresses.push(ip);
+        let names = self.names.entry(Domain::reverse(ip)).or_insert_with(|| Vec::with_capacity(1));
+        if names.len() < MAX_NAMES_PER_ADDRESS {
+            names.push(name);
+        }
+        Ok(())
+    }
+
+    /// Adds one line of a hosts file: an address and its names.
+    pub fn insert_line<'a>(
+        &mut self,
+        mut words: impl Iterator<Item = &'a str>,
+    ) -> Result<(), String> {
+        let Some(first) = words.next() else { return Ok(()) };
+        let (unscoped, _) = first.split_once('%').unwrap_or((first, ""));
+        let ip = unscoped.parse().map_err(|_| format!("{first:?} is not an IP address"))?;
+        // One bad name must not cost its neighbours their entries.
+        let outcomes: Vec<_> = words.map(|name| self.insert(name.parse()?, ip)).collect();
+        outcomes.into_iter().collect()
+    }
+
+    /// Adds the lines of a hosts file, and returns what it had to skip, as libc would.
+    pub fn insert_lines(&mut self, text: &str, file: &Place) -> Vec<Problem> {
+        let skipped = text.lines().zip(1..).filter_map(|(line, number)| {
+            let (entry, _comment) = line.split_once('#').unwrap_or((line, ""));
+            let cause = self.insert_line(entry.split_whitespace()).err()?;
+            Some(file.line(number).problem(format_args!("skipped: {cause}")))
+        });
+        skipped.collect()
     }
 
     /// By host name. A lower-case name in wire form serves as a key.

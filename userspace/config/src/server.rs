@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use crate::{Alias, Cache, Dns64, Domain, Forward, Hosts, Rewrite, Template};
+use crate::{Alias, Cache, Dns64, Domain, Forward, Hosts, Pattern, Rewrite, Template};
 
 /// The fields from `log` to `whoami` stand in the order in which a query meets them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -11,15 +11,17 @@ pub struct Server {
     pub zones: Vec<Domain>,
     /// An unspecified address stands for all addresses of its own family.
     pub binds: Vec<IpAddr>,
+    /// Whether the block has no `bind`, which metrics show as `dns://:53`.
+    pub bind_all: bool,
     pub port: u16,
     pub timeouts: Timeouts,
-    /// Whether cluster DNS may not know these zones, so that its word on them cannot be trusted.
-    pub private: bool,
 
     /// The first rule whose zone holds the name decides.
     pub log: Vec<LogRule>,
     /// Whether failures to resolve are logged.
     pub errors: bool,
+    /// Failures that are counted and reported in sum instead.
+    pub consolidate: Vec<Consolidation>,
     /// Lowers the UDP size that clients advertise.
     pub bufsize: Option<u16>,
     /// The identifier for clients that ask for one (RFC 5001).
@@ -46,11 +48,12 @@ impl Server {
         Self {
             zones,
             binds,
+            bind_all: false,
             port,
             timeouts: Timeouts::default(),
-            private: false,
             log: Vec::new(),
             errors: false,
+            consolidate: Vec::new(),
             bufsize: None,
             nsid: None,
             loadbalance: false,
@@ -97,4 +100,22 @@ pub struct LogRule {
     pub success: bool,
     pub denial: bool,
     pub error: bool,
+}
+
+/// Failures that match `pattern` make one line in each `period`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Consolidation {
+    pub period: Duration,
+    pub pattern: Pattern,
+    pub level: Severity,
+    /// Whether the first of each period is also logged in full.
+    pub show_first: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Severity {
+    Debug,
+    Info,
+    Warning,
+    Error,
 }

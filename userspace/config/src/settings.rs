@@ -42,6 +42,15 @@ impl Settings {
         self.servers.iter().flat_map(Server::listeners).collect()
     }
 
+    /// The server for `name`, in wire form, on one of [`Self::listeners`].
+    pub fn server_for(&self, listener: SocketAddr, name: &[u8]) -> Option<&Server> {
+        let here = self.servers.iter().filter(|server| server.listeners().any(|at| at == listener));
+        let zones = here.flat_map(|server| server.zones.iter().map(move |zone| (zone, server)));
+        let longest =
+            zones.filter(|(zone, _)| zone.holds(name)).max_by_key(|(zone, _)| zone.wire().len());
+        longest.map(|(_, server)| server)
+    }
+
     /// The member of [`Self::listeners`] that takes packets sent to `ip` on the node's DNS port.
     pub fn listener_for(&self, ip: IpAddr) -> Option<SocketAddr> {
         let on_port = self.listeners().into_iter().filter(|at| at.port() == self.node.port);

@@ -1,0 +1,169 @@
+//! Tokens as server blocks, with snippets and imports spliced in.
+
+use std::collections::HashMap;
+use std::iter::Peekable;
+use std::path::Path;
+
+use super::lexer::{Lexer, Token};
+use super::statement::Statement;
+use crate::{Place, Problem};
+
+/// For blocks within blocks, and for imports within imports, which is how a cycle ends.
+const MAX_DEPTH: usize = 16;
+/// After imports, which can multiply lines. Inline hosts entries are the most that anyone brings.
+const MAX_STATEMENTS: usize = 1 << 19;
+
+pub struct Parser<'a> {
+    lexer: Lexer<'a>,
+    snippets: HashMap<String, Vec<Statement>>,
+    statements: usize,
+    pub warnings: Vec<Problem>,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(lexer: Lexer<'a>) -> Self {
+        Self { lexer, snippets: HashMap::new(), statements: 0, warnings: Vec::new() }
+    }
+
+    /// Each result has its keys as words. Relative imports start from `directory`.
+    pub fn server_blocks(
+        &mut self,
+        text: &str,
+        file: &Place,
+        directory: &Path,
+    ) -> Result<Vec<Statement>, Problem> {
+        let statements = self.statements(text, file)?;
+        let mut blocks = self.expand(statements, directory, 0)?;
+        // A lone server block may go without braces.
+        if blocks.first().is_some_and(|first| first.block.is_none()) {
+            blocks[0].block = Some(blocks.split_off(1));
+        }
+        match blocks.iter().find(|keys| keys.block.is_none()) {
+            Some(stray) => Err(stray.problem("this stands outside any server block")),
+            None => Ok(blocks),
+        }
+    }
+
+    fn statements(&self, text: &str, file: &Place) -> Result<Vec<Statement>, Problem> {
+        block(&mut self.lexer.tokens(text, file)?.into_iter().peekable(), None, 0)
+    }
+
+    fn expand(
+        &mut self,
+        statements: Vec<Statement>,
+        directory: &Path,
+        depth: usize,
+    ) -> Result<Vec<Statement>, Problem> {
+        let mut expanded = Vec::new();
+        for mut statement in statements {
+            self.statements += 1;
+            if self.statements > MAX_STATEMENTS {
+                return Err(statement.problem(format_args!("more than {MAX_STATEMENTS} lines")));
+            }
+            let name = &statement.words[0];
+            if let Some(name) = name.strip_prefix('(').and_then(|name| name.strip_suffix(')')) {
+                let body =
+                    statement.block.take().ok_or_else(|| statement.expected("(NAME) { … }"))?;
+                if self.snippets.insert(name.into(), body).is_some() {
+                    return Err(statement.problem("this snippet is defined twice"));
+                }
+            } else if statement.name() == "import" {
+                expanded.extend(self.import(&statement, directory, depth + 1)?);
+            } else {
+                let block =
+                    statement.block.take().map(|block| self.expand(block, directory, depth));
+                expanded.push(Statement { block: block.transpose()?, ..statement });
+            }
+        }
+        Ok(expanded)
+    }
+
+    fn import(
+        &mut self,
+        import: &Statement,
+        directory: &Path,
+        depth: usize,
+    ) -> Result<Vec<Statement>, Problem> {
+        import.no_options()?;
+        let [target] = import.args()[..] else {
+            return Err(import.expected("import SNIPPET, FILE or PATTERN"));
+        };
+        if depth > MAX_DEPTH {
+            return Err(import
+                .problem(format_args!("{target} imports itself, or nests over {MAX_DEPTH} deep")));
+        }
+        if let Some(snippet) = self.snippets.get(target) {
+            return self.expand(snippet.clone(), directory, depth);
+        }
+        let env = self.lexer.env;
+        let mut paths = vec![directory.join(target)];
+        if target.contains(['*', '?', '[']) {
+            paths = import.check(env.glob(&paths[0]))?;
+        }
+        if paths.is_empty() {
+            self.warnings.push(import.problem(format_args!("no file matches {target}")));
+        }
+        let mut imported = Vec::new();
+        for path in paths {
+            let text = env.read(&path).map_err(|error| {
+                import.problem(format_args!(
+                    "no such snippet, and cannot read {}: {error}",
+                    path.display()
+                ))
+            })?;
+            let statements = self.statements(&text, &Place::file(&path))?;
+            imported.extend(self.expand(statements, path.parent().unwrap_or(directory), depth)?);
+        }
+        Ok(imported)
+    }
+}
+
+type Tokens = Peekable<std::vec::IntoIter<(Token, Place)>>;
+
+/// Reads up to the brace that closes the one at `opened`, or else to the end.
+fn block(
+    tokens: &mut Tokens,
+    opened: Option<&Place>,
+    depth: usize,
+) -> Result<Vec<Statement>, Problem> {
+    let mut statements: Vec<Statement> = Vec::new();
+    while let Some((token, at)) = tokens.next() {
+        match token {
+            Token::LineEnd => {}
+            Token::Word(first) => {
+                statements.push(Statement {
+                    words: line(first, tokens, depth == 0),
+                    block: None,
+                    at,
+                });
+            }
+            Token::Open if depth == MAX_DEPTH => return Err(at.problem("blocks nest too deeply")),
+            Token::Open => match statements.last_mut() {
+                Some(Statement { block: empty @ None, .. }) => {
+                    *empty = Some(block(tokens, Some(&at), depth + 1)?);
+                }
+                _ => return Err(at.problem("this { follows no zone or directive")),
+            },
+            Token::Close if opened.is_some() => return Ok(statements),
+            Token::Close => {
+                return Err(at.problem("this } closes no block; a { needs a space before it"));
+            }
+        }
+    }
+    opened.map_or(Ok(statements), |at| Err(at.problem("this { is never closed")))
+}
+
+/// A list of keys goes on after a line that ends with a comma.
+fn line(first: String, tokens: &mut Tokens, may_be_keys: bool) -> Vec<String> {
+    let mut words = vec![first];
+    loop {
+        let goes_on = may_be_keys && words.last().is_some_and(|word| word.ends_with(','));
+        let belongs =
+            |token: &Token| matches!(token, Token::Word(_)) || goes_on && *token == Token::LineEnd;
+        match tokens.next_if(|(token, _)| belongs(token)) {
+            Some((Token::Word(word), _)) => words.push(word),
+            Some(_) => {}
+            None => return words,
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The names that only this node knows. While the daemon is down, cluster DNS would deny them or
+//! give an outside address, so its replies on them are withheld.
+
+use std::collections::BTreeSet;
+
+use crate::{Cluster, Domain, Forward, HostTable, NameMatch, Pattern, Server, Settings, any_holds};
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct PrivateNames {
+    pub names: BTreeSet<Domain>,
+    /// Each with all the names below it.
+    pub zones: BTreeSet<Domain>,
+    /// Rules whose names cannot be told apart from those that cluster DNS must go on answering.
+    pub unprotected: BTreeSet<String>,
+}
+
+impl Settings {
+    pub fn private_names(&self) -> PrivateNames {
+        let mut found = PrivateNames::default();
+        found.add_hosts(&self.hosts, &[Domain::root()], true);
+        for server in &self.servers {
+            found.add_server(server, &self.cluster);
+        }
+        found
+    }
+}
+
+impl PrivateNames {
+    fn add_server(&mut self, server: &Server, cluster: &Cluster) {
+        if let Some(hosts) = &server.hosts {
+            self.add_hosts(&hosts.table, &within(&hosts.zones, &server.zones), hosts.reverse);
+        }
+        if let Some(alias) = &server.alias {
+            self.zones.insert(alias.alias.clone());
+        }
+        // The zones that cluster DNS is there to serve may be forwarded to it by any address.
+        for forward in server.forwards.iter().filter(|forward| !asks_cluster_dns(forward, cluster))
+        {
+            let zones = within(std::slice::from_ref(&forward.from), &server.zones);
+            self.zones.extend(zones.into_iter().filter(|zone| !is_shared(zone, cluster)));
+        }
+        for rewrite in &server.rewrites {
+            let zone = match &rewrite.question.from {
+                NameMatch::Exact(name) => {
+                    self.names.extend(name.parse());
+                    continue;
+                }
+                NameMatch::Suffix(suffix) => suffix.trim_start_matches('.').parse().ok(),
+                NameMatch::Regex(pattern) => zone_of(pattern),
+                NameMatch::Prefix(_) | NameMatch::Substring(_) => None,
+            };
+            self.add_rule(
+                "rewrite",
+                within(&[zone.unwrap_or_else(Domain::root)], &server.zones),
+                cluster,
+            );
+        }
+        for template in &server.templates {
+            // Hiding one type, as `template IN AAAA` does, makes no name private.
+            if template.answer.is_empty() && template.query_type.is_some() {
+                continue;
+            }
+            let zones = within(&template.zones, &server.zones);
+            let matched: Option<Vec<_>> = template.patterns.iter().map(zone_of).collect();
+            let matched = matched.filter(|matched| !matched.is_empty());
+            self.add_rule(
+                "template",
+                matched.map_or(zones.clone(), |m| within(&m, &zones)),
+                cluster,
+            );
+        }
+        if server.whoami {
+            self.add_rule("whoami", server.zones.clone(), cluster);
+        }
+    }
+
+    fn add_hosts(&mut self, table: &HostTable, zones: &[Domain], reverse: bool) {
+        let names = table.addresses().keys().filter(|name| any_holds(zones, name.wire()));
+        self.names.extend(names.chain(table.names().keys().filter(|_| reverse)).cloned());
+    }
+
+    fn add_rule(&mut self, directive: &str, zones: Vec<Domain>, cluster: &Cluster) {
+        for zone in zones {
+            if is_shared(&zone, cluster) {
+                self.unprotected.insert(format!("`{directive}` in zone {zone}"));
+            } else {
+                self.zones.insert(zone);
+            }
+        }
+    }
+}
+
+fn asks_cluster_dns(forward: &Forward, cluster: &Cluster) -> bool {
+    let is_cluster_dns = |ip| cluster.dns.contains(&ip) || cluster.kube_dns_service.contains(&ip);
+    forward.upstreams.iter().any(|upstream| is_cluster_dns(upstream.address.ip()))
+}
+
+/// Whether withholding all of `zone` would take Services, or every reverse name, with it.
+fn is_shared(zone: &Domain, cluster: &Cluster) -> bool {
+    let services = [b"\x03svc", cluster.domain.wire()].concat();
+    [&services[..], b"\x07in-addr\x04arpa\0", b"\x03ip6\x04arpa\0"]
+        .iter()
+        .any(|name| zone.holds(name))
+}
+
+/// The zones whose names lie in both sets.
+fn within(these: &[Domain], those: &[Domain]) -> Vec<Domain> {
+    let inner = these.iter().filter(|zone| any_holds(those, zone.wire()));
+    inner.chain(those.iter().filter(|zone| any_holds(these, zone.wire()))).cloned().collect()
+}
+
+/// The whole labels that a pattern ends with: `old.example` for `(.*)\.old\.example\.$`.
+fn zone_of(pattern: &Pattern) -> Option<Domain> {
+    let text = pattern.0.as_str().replace("\\.", ".").replace("[.]", ".");
+    let text = text.trim_end_matches('$');
+    let head = text.trim_end_matches(|c: char| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let mut depth = 0;
+    let has_alternatives = head.chars().any(|c| {
+        depth += i32::from(c == '(') - i32::from(c == ')');
+        c == '|' && depth == 0
+    });
+    let tail = &text[head.len()..];
+    let labels = if head == "^" { tail } else { tail.split_once('.')?.1 };
+    labels.parse().ok().filter(|_| !has_alternatives)
+}
