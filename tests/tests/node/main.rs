@@ -1,3 +1,4 @@
 //! Tests on one node made of namespaces, a module a topic.
 
 mod harness;
+mod network;

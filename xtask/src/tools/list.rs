@@ -14,7 +14,7 @@ pub const TOOLS: &[Tool] = &[
     Tool(Demo, Installed, "nftables", &["nft"]),
     Tool(Demo, Unpacked, "bpftool", &["bpftool"]),
 
-    Tool(Test, Installed, "iptables", &["iptables-nft", "ip6tables-nft", "iptables-legacy"]),
+    Tool(Test, Installed, "iptables", &["iptables-nft", "iptables-nft-restore", "iptables-nft-save", "ip6tables-nft", "iptables-legacy", "ip6tables-legacy"]),
     Tool(Test, Installed, "musl-tools", &["musl-gcc"]),
     Tool(Test, Unpacked, "busybox-static", &["busybox"]),
     Tool(Test, Unpacked, "containerd", &["containerd", "containerd-shim-runc-v2", "ctr"]),

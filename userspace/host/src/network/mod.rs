@@ -39,7 +39,8 @@ pub struct Plan {
     pub interface: Option<String>,
     /// Whether to touch netfilter.
     pub rules: bool,
-    /// Whether to answer queries that come in by the link of the default route.
+    /// Whether to answer queries that come in by the link of the default route: true only where the
+    /// operator has chosen the links, with `--interface`.
     pub serve_outside: bool,
     /// Whether a stop leaves even Service addresses in place.
     pub skip_teardown: bool,
