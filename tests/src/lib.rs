@@ -28,5 +28,5 @@ pub use node::{Family, KUBE_DNS, LOCAL, Layout, Node, Pair, Pod};
 pub use process::Process;
 pub use tools::{programs, tool, workspace};
 pub use upstream::{Action, Request, Transport, Upstream};
-pub use wait::{PATIENCE, eventually, eventually_some, within};
+pub use wait::{PATIENCE, eventually, eventually_some, is_emulated, within};
 pub use zone::addresses_of;

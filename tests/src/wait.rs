@@ -27,3 +27,8 @@ pub fn within<T>(limit: Duration, what: &str, mut attempt: impl FnMut() -> Optio
         std::thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(250)));
     }
 }
+
+/// Whether this is a QEMU guest, which is some twenty times slower: the place for fewer cases.
+pub fn is_emulated() -> bool {
+    std::env::var_os("NODEDNS_EMULATED").is_some()
+}

@@ -3,6 +3,7 @@
 mod build_ebpf;
 mod cargo;
 mod dist;
+mod guest;
 mod shell;
 mod test;
 mod tools;

@@ -1,10 +1,20 @@
-//! Builds every test once and runs it.
+//! Builds every test once, and runs it here and on older kernels.
 
-use anyhow::Result;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
 
 use crate::cargo::{self, Executable, Profile};
+use crate::guest;
 use crate::shell::{Run, as_root};
 use crate::tools::{self, Use};
+
+/// The modules of tests/tests/node whose results depend on the kernel.
+const FOR_GUESTS: &[&str] =
+    &["failover::", "intercept::", "ipvs", "kernel::", "network::", "policy::", "xdp::"];
+/// Tests with this in their name need a module that this machine's kernel may lack.
+const FOR_GUESTS_ONLY: &str = "ipvs";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,6 +23,9 @@ pub struct Args {
     /// Build and run only this binary of tests/tests, such as `node` or `cluster`
     #[arg(long, value_name = "NAME")]
     test: Option<String>,
+    /// The kernels to run on [default: all, or `here` once tests are selected]
+    #[arg(long, value_name = "KERNEL", value_delimiter = ',')]
+    on: Vec<Kernel>,
     /// Use cargo's dev profile, which compiles fastest
     #[arg(long)]
     dev: bool,
@@ -21,17 +34,94 @@ pub struct Args {
     harness: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Kernel {
+    Here,
+    #[value(name = "6.1")]
+    Linux6_1,
+    #[value(name = "6.12")]
+    Linux6_12,
+}
+
+const GUESTS: [(Kernel, &str, &str); 2] = [
+    (Kernel::Linux6_1, "6.1", "linux-image-cloud-amd64"),
+    (Kernel::Linux6_12, "6.12", "linux-image-6.12-cloud-amd64"),
+];
+
 pub fn run(args: Args) -> Result<()> {
+    let everything = args.filters.is_empty() && args.test.is_none();
+    let runs_on = |kernel| match &args.on[..] {
+        [] => everything || kernel == Kernel::Here,
+        chosen => chosen.contains(&kernel),
+    };
+    let guests: Vec<_> = GUESTS.into_iter().filter(|guest| runs_on(guest.0)).collect();
     tools::install(&[Use::Demo, Use::Test])?;
+    if !guests.is_empty() {
+        tools::install(&[Use::Guest])?;
+    }
+
     let profile = if args.dev { Profile::Dev } else { Profile::Checked };
     let tests = args.test.as_deref().map_or(vec!["--tests"], |name| vec!["--test", name]);
     let built = profile.build(&[&["--workspace", "--bin", "nodedns"], &tests[..]].concat())?;
     let nodedns = cargo::program(&built, "nodedns")?;
-    let tools = tools::directory();
-    let env = [("NODEDNS_BINARY", nodedns.as_os_str()), ("NODEDNS_TOOLS", tools.as_os_str())];
-    for Executable { name, path, package, .. } in built.iter().filter(|built| built.is_test) {
-        eprintln!("Testing {name}");
-        as_root(path, &env).args(&args.filters).args(&args.harness).current_dir(package).run()?;
+    let mut tests: Vec<_> = built.iter().filter(|built| built.is_test).collect();
+    tests.sort_by_key(|test| (&test.package, &test.name));
+
+    let mut report = Report::default();
+    if runs_on(Kernel::Here) {
+        for test in &tests {
+            report.step(&test.name, || run_here(test, &nodedns, &args));
+        }
+        if everything {
+            report.step("doc tests", || profile.cargo("test").args(["--workspace", "--doc"]).run());
+        }
     }
-    Ok(())
+    for (_, version, package) in guests {
+        let node = tests.iter().find(|test| test.name == "node").context("guests run `node`")?;
+        let mut guest_args: Vec<_> = args.filters.iter().map(String::as_str).collect();
+        if guest_args.is_empty() {
+            guest_args.extend(FOR_GUESTS);
+        }
+        guest_args.extend(args.harness.iter().map(String::as_str));
+        let name = format!("node on Linux {version}");
+        report.step(&name, || guest::run(package, &nodedns, &node.path, &guest_args));
+    }
+    report.finish()
+}
+
+fn run_here(test: &Executable, nodedns: &Path, args: &Args) -> Result<()> {
+    // Most tests spend most of their time waiting.
+    let threads = (2 * std::thread::available_parallelism()?.get()).to_string();
+    let tools = tools::directory();
+    let env = [
+        ("NODEDNS_BINARY", nodedns.as_os_str()),
+        ("NODEDNS_TOOLS", tools.as_os_str()),
+        ("RUST_TEST_THREADS", threads.as_ref()),
+    ];
+    let mut command = as_root(&test.path, &env);
+    command.args(&args.filters).args(["--skip", FOR_GUESTS_ONLY]).args(&args.harness);
+    command.current_dir(&test.package).run()
+}
+
+#[derive(Default)]
+struct Report {
+    lines: Vec<String>,
+    failures: usize,
+}
+
+impl Report {
+    fn step(&mut self, name: &str, run: impl FnOnce() -> Result<()>) {
+        println!("Testing {name}");
+        let start = Instant::now();
+        let result = run().inspect_err(|error| eprintln!("{error:#}"));
+        self.failures += usize::from(result.is_err());
+        let (verdict, seconds) = (result.map_or("FAILED", |()| "ok"), start.elapsed().as_secs());
+        self.lines.push(format!("{verdict:>6} {seconds:>4} s  {name}"));
+    }
+
+    fn finish(self) -> Result<()> {
+        println!("{}", self.lines.join("\n"));
+        ensure!(self.failures == 0, "tests failed");
+        Ok(())
+    }
 }

@@ -4,9 +4,10 @@
 mod list;
 mod probe;
 
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -65,7 +66,7 @@ pub fn install(uses: &[Use]) -> Result<()> {
         if !tool.stamp().exists() {
             tool.fetch()?;
         }
-        programs.iter().try_for_each(|program| tool.link(program))?;
+        programs.iter().try_for_each(|name| tool.locate(name)?.link_as(name))?;
         fs::write(tool.stamp(), "")?;
     }
     if uses.contains(&Use::Test) {
@@ -130,33 +131,57 @@ impl Tool {
         }
     }
 
-    fn link(&self, program: &str) -> Result<()> {
+    fn locate(&self, program: &str) -> Result<Program> {
         let root = if self.1 == Source::Installed { PathBuf::from("/") } else { self.root() };
         let existing = |directories: &[&str], name: &str| -> Vec<PathBuf> {
             let paths = directories.iter().map(|directory| root.join(directory).join(name));
             paths.filter(|path| path.exists()).collect()
         };
-        let found = existing(&["usr/bin", "usr/sbin", "bin", "sbin"], program);
-        let path = found.first().with_context(|| format!("{} has no {program}", self.2))?;
-        let link = directory().join("bin").join(program);
-        let _ = fs::remove_file(&link);
-
-        let multiarch = format!("{}-linux-gnu", std::env::consts::ARCH);
-        let libraries = existing(&["usr/lib", "lib"], &multiarch);
-        if self.1 != Source::Unpacked || libraries.is_empty() {
-            return Ok(symlink(path, link)?);
-        }
-        write_launcher(&link, path, &libraries)
+        let path = existing(&["usr/bin", "usr/sbin", "bin", "sbin"], program).into_iter().next();
+        let path = path.with_context(|| format!("{} has no {program}", self.2))?;
+        let libraries = match self.1 {
+            Source::Unpacked => existing(&["usr/lib", "lib"], &multiarch()),
+            _ => Vec::new(),
+        };
+        Ok(Program { path, library_path: std::env::join_paths(libraries)? })
     }
 }
 
-/// Lets an unpacked program find the libraries that were unpacked beside it.
-fn write_launcher(launcher: &Path, program: &Path, libraries: &[PathBuf]) -> Result<()> {
-    let libraries = std::env::join_paths(libraries)?;
-    let (libraries, program) = (libraries.display(), program.display());
-    fs::write(
-        launcher,
-        format!("#!/bin/sh\nLD_LIBRARY_PATH='{libraries}' exec '{program}' \"$@\"\n"),
-    )?;
-    Ok(fs::set_permissions(launcher, Permissions::from_mode(0o755))?)
+pub fn multiarch() -> String {
+    format!("{}-linux-gnu", std::env::consts::ARCH)
+}
+
+pub struct Program {
+    pub path: PathBuf,
+    /// Where the libraries are that were unpacked with it, if any were.
+    pub library_path: OsString,
+}
+
+impl Program {
+    pub fn named(name: &str) -> Result<Self> {
+        match list::TOOLS.iter().find(|tool| tool.3.contains(&name)) {
+            Some(tool) => tool.locate(name),
+            None => Ok(directory().join("bin").join(name).into()),
+        }
+    }
+
+    fn link_as(&self, name: &str) -> Result<()> {
+        let link = directory().join("bin").join(name);
+        let _ = fs::remove_file(&link);
+        if self.library_path.is_empty() {
+            return Ok(symlink(&self.path, link)?);
+        }
+        let (libraries, path) = (self.library_path.display(), self.path.display());
+        fs::write(
+            &link,
+            format!("#!/bin/sh\nLD_LIBRARY_PATH='{libraries}' exec '{path}' \"$@\"\n"),
+        )?;
+        Ok(fs::set_permissions(link, Permissions::from_mode(0o755))?)
+    }
+}
+
+impl From<PathBuf> for Program {
+    fn from(path: PathBuf) -> Self {
+        Self { path, library_path: OsString::new() }
+    }
 }
