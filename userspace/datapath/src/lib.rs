@@ -1,1 +1,34 @@
 //! Loads, pins and attaches the eBPF programs, and reads and writes their maps.
+//!
+//! [`Programs`] loads the object over the maps in a [`PinDir`], and [`Hooks`] puts it on links.
+//! [`Maps`] needs neither, and so works while no daemon runs.
+
+mod answers;
+mod classic;
+mod error;
+mod events;
+mod first_query;
+mod generation;
+mod hooks;
+mod links;
+mod maps;
+mod pins;
+mod programs;
+mod sys;
+
+pub use answers::{Answers, StoredAnswer};
+pub use error::Error;
+pub use events::{Diagnostics, Events};
+pub use first_query::first_query;
+pub use generation::Generation;
+pub use hooks::{Attach, Hooks, Method, retire};
+pub use links::{Link, LinkEvent, LinkKind, LinkWatch};
+pub use maps::{Counts, Maps};
+pub use pins::{Attachment, Hook, Layout, PinDir};
+pub use programs::{Programs, Reflector, Trial, trial};
+
+/// The clock of every time in the maps.
+pub fn now() -> u64 {
+    let time = nix::time::ClockId::CLOCK_BOOTTIME.now().expect("Linux has had this clock since 2.6");
+    std::time::Duration::from(time).as_nanos() as u64
+}

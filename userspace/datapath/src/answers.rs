@@ -1,0 +1,103 @@
+//! The answer maps, one for each size class.
+
+use std::io;
+
+use nodedns_abi::{
+    AnswerHead, Digest, MAX_BODY_LEN, Replay, SIZE_CLASSES, Variant, answer_key, dns::HEADER_LEN,
+};
+
+use crate::error::{Doing, Error};
+use crate::pins::Layout;
+use crate::sys::{Plain, RawMap};
+
+const HEAD_LEN: usize = size_of::<AnswerHead>();
+type Value = [u8; HEAD_LEN + MAX_BODY_LEN];
+
+/// Classes are indices into [`SIZE_CLASSES`].
+pub struct Answers(Vec<RawMap>);
+
+pub struct StoredAnswer<'a> {
+    pub class: usize,
+    pub key: u64,
+    pub head: AnswerHead,
+    pub body: &'a [u8],
+}
+
+impl StoredAnswer<'_> {
+    /// The DNS message, with its TTLs as they were when it was stored.
+    pub fn message(&self) -> &[u8] {
+        &self.body[..self.body.len().min(self.head.replay.message_len.into())]
+    }
+
+    /// The lower-case name in wire format, its type and its class.
+    pub fn question(&self) -> &[u8] {
+        Answers::question(self.body)
+    }
+}
+
+impl Answers {
+    pub(crate) fn open(layout: &Layout) -> Result<Self, Error> {
+        let open = |name| RawMap::open(&layout.map(name)).doing(format_args!("opening {name}"));
+        SIZE_CLASSES.iter().map(|class| open(class.map)).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The smallest class that holds `body`.
+    pub fn class_for(body: &[u8]) -> Option<usize> {
+        SIZE_CLASSES.iter().position(|class| body.len() <= class.body_len)
+    }
+
+    /// The question in a body, or nothing if the body is cut short.
+    pub fn question(body: &[u8]) -> &[u8] {
+        let mut end = HEADER_LEN;
+        while let Some(&label_len @ 1..) = body.get(end) {
+            end += 1 + usize::from(label_len);
+        }
+        body.get(HEADER_LEN..end + 5).unwrap_or_default()
+    }
+
+    pub fn key(seed: u64, variant: Variant, question: &[u8]) -> u64 {
+        let (name, type_and_class) = question.split_last_chunk().unwrap_or((&[], &[0; 4]));
+        answer_key(Digest(seed).bytes(name), *type_and_class, variant)
+    }
+
+    /// Adds or replaces an answer. `body` must fit `class`.
+    pub fn put(
+        &self,
+        class: usize,
+        key: u64,
+        variant: Variant,
+        replay: &Replay,
+        body: &[u8],
+    ) -> io::Result<()> {
+        let seal = Digest::seal(key, replay).bytes(body).0;
+        let head = AnswerHead { hits: 0, refresh_asked: 0, variant, seal, replay: *replay };
+        let mut value: Value = [0; _];
+        value[..HEAD_LEN].copy_from_slice(head.as_bytes());
+        value[HEAD_LEN..][..body.len()].copy_from_slice(body);
+        self.0[class].set(key, &value)
+    }
+
+    pub fn head(&self, class: usize, key: u64) -> Option<AnswerHead> {
+        let mut value: Value = [0; _];
+        self.0[class].get(key, &mut value).ok().map(|()| AnswerHead::from_prefix(&value))
+    }
+
+    pub fn delete(&self, class: usize, key: u64) {
+        // The one way that it fails is that the answer has gone already.
+        let _ = self.0[class].delete(key);
+    }
+
+    /// Visits expired answers too.
+    pub fn for_each(&self, mut visit: impl FnMut(StoredAnswer)) -> Result<(), Error> {
+        for (class, map) in self.0.iter().enumerate() {
+            debug_assert_eq!(map.value_len(), HEAD_LEN + SIZE_CLASSES[class].body_len);
+            map.for_each(|key, value| {
+                let (head, body) = (AnswerHead::from_prefix(value), &value[HEAD_LEN..]);
+                let body = &body[..head.replay.body_len().min(body.len())];
+                visit(StoredAnswer { class, key, head, body });
+            })
+            .doing(format_args!("reading {}", SIZE_CLASSES[class].map))?;
+        }
+        Ok(())
+    }
+}

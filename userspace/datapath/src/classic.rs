@@ -1,0 +1,114 @@
+//! TC before Linux 6.6: filters under a `clsact` qdisc. They cannot be pinned, and need not be, so a
+//! symlink in the pin's place records each one's handle.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use aya::programs::tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions};
+use aya::programs::{Link as _, SchedClassifier, TcAttachType};
+use futures::TryStreamExt;
+use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage};
+
+use crate::error::{Doing, Error};
+use crate::links::{Link, netlink};
+use crate::pins::{Hook, PinDir, make_directory, names, remove_tree};
+
+/// The first to run.
+const PRIORITY: u16 = 1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Qdisc {
+    None,
+    Clsact,
+    /// It has no egress hook, and keeps `clsact` out.
+    Ingress,
+}
+
+pub async fn qdisc(link: u32) -> Result<Qdisc, Error> {
+    let all: Vec<TcMessage> =
+        netlink()?.qdisc().get().execute().try_collect().await.doing("listing qdiscs")?;
+    let is_wanted = |qdisc: &&TcMessage| {
+        qdisc.header.index as u32 == link && qdisc.header.parent == TcHandle::INGRESS
+    };
+    Ok(match all.iter().find(is_wanted) {
+        None => Qdisc::None,
+        Some(qdisc) if qdisc.attributes.contains(&TcAttribute::Kind("clsact".into())) => Qdisc::Clsact,
+        Some(_) => Qdisc::Ingress,
+    })
+}
+
+pub fn add_qdisc(pins: &PinDir, link: &Link) -> Result<(), Error> {
+    make_directory(&pins.qdiscs().join(link.index.to_string()))?;
+    tc::qdisc_add_clsact(&link.name).doing("adding a clsact qdisc")
+}
+
+pub fn forget_qdisc(pins: &PinDir, link: u32) -> Result<(), Error> {
+    remove_tree(&pins.qdiscs().join(link.to_string()))
+}
+
+/// Removes the qdiscs that we added, but for those that others have put filters under.
+pub async fn remove_qdiscs(pins: &PinDir) -> Result<(), Error> {
+    for link in names(&pins.qdiscs()).filter_map(|name| name.parse().ok()) {
+        if qdisc(link).await? == Qdisc::Clsact
+            && filters(link, Hook::Ingress).await?.is_empty()
+            && filters(link, Hook::Egress).await?.is_empty()
+        {
+            let mut request = netlink()?.qdisc().del(link as i32);
+            request.message_mut().header.parent = TcHandle::INGRESS;
+            request.execute().await.doing("removing a clsact qdisc")?;
+        }
+        forget_qdisc(pins, link)?;
+    }
+    Ok(())
+}
+
+/// Puts `program` under `handle`, atomically if a filter is there. Returns whether one was.
+pub async fn attach(
+    program: &mut SchedClassifier,
+    link: &Link,
+    hook: Hook,
+    handle: u32,
+    record: &Path,
+) -> Result<bool, Error> {
+    if !record.is_symlink() {
+        symlink(handle.to_string(), record).doing(format_args!("making {}", record.display()))?;
+    }
+    let was_there = filters(link.index, hook).await?.contains(&handle);
+    let id = if was_there {
+        program.attach_to_link(filter(&link.name, hook, handle)?)
+    } else {
+        let options = NlOptions { priority: PRIORITY, handle: handle.into(), classid: None };
+        program.attach_with_options(&link.name, direction(hook), TcAttachOptions::Netlink(options))
+    };
+    // aya would detach it when dropped.
+    std::mem::forget(id.and_then(|id| program.take_link(id)).doing("adding a filter")?);
+    Ok(was_there)
+}
+
+pub async fn detach(link: u32, hook: Hook, record: &Path) -> Result<(), Error> {
+    let handle = fs::read_link(record).ok().and_then(|handle| handle.to_str()?.parse().ok());
+    if let (Some(handle), Ok(name)) = (handle, nix::net::if_::if_indextoname(link))
+        && filters(link, hook).await?.contains(&handle)
+    {
+        filter(&name.to_string_lossy(), hook, handle)?.detach().doing("removing a filter")?;
+    }
+    Ok(())
+}
+
+pub fn direction(hook: Hook) -> TcAttachType {
+    if hook == Hook::Egress { TcAttachType::Egress } else { TcAttachType::Ingress }
+}
+
+fn filter(link: &str, hook: Hook, handle: u32) -> Result<SchedClassifierLink, Error> {
+    SchedClassifierLink::attached(link, direction(hook), PRIORITY, handle.into(), None)
+        .doing(format_args!("finding {link}"))
+}
+
+/// The handles of a hook's filters.
+async fn filters(link: u32, hook: Hook) -> Result<Vec<u32>, Error> {
+    let request = netlink()?.traffic_filter(link as i32).get();
+    let request = if hook == Hook::Egress { request.egress() } else { request.ingress() };
+    let handles = request.execute().map_ok(|filter| u32::from(filter.header.handle));
+    handles.try_collect().await.doing("listing filters")
+}

@@ -1,0 +1,42 @@
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} is not on a bpffs; mount the node's /sys/fs/bpf", .0.display())]
+    NoBpffs(PathBuf),
+    #[error("not permitted to use eBPF, which takes the capabilities BPF, PERFMON and NET_ADMIN")]
+    NotPermitted,
+    #[error("Linux {0} is older than 6.1")]
+    OldKernel(String),
+    #[error("nothing is pinned in {}", .0.display())]
+    NotPinned(PathBuf),
+    #[error("{action}: {cause}")]
+    Failed { action: String, cause: String },
+}
+
+impl Error {
+    /// One of a few fixed words, for a metric's label.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::NoBpffs(_) => "no_bpffs",
+            Self::NotPermitted => "not_permitted",
+            Self::OldKernel(_) => "old_kernel",
+            Self::NotPinned(_) | Self::Failed { .. } => "failed",
+        }
+    }
+}
+
+pub(crate) trait Doing<T> {
+    fn doing(self, action: impl std::fmt::Display) -> Result<T, Error>;
+}
+
+impl<T, E: std::error::Error + 'static> Doing<T> for Result<T, E> {
+    fn doing(self, action: impl std::fmt::Display) -> Result<T, Error> {
+        self.map_err(|error| {
+            let first: &dyn std::error::Error = &error;
+            let causes = std::iter::successors(Some(first), |error| error.source());
+            let cause = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
+            Error::Failed { action: action.to_string(), cause }
+        })
+    }
+}

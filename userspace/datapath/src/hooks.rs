@@ -1,0 +1,219 @@
+//! Putting the programs on links, and taking them off.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use aya::programs::links::{FdLink, PinnedLink};
+use aya::programs::tc::TcAttachOptions;
+use aya::programs::{LinkOrder, ProgramError, XdpMode};
+use aya::util::KernelVersion;
+
+use crate::classic::{self, Qdisc};
+use crate::error::{Doing, Error};
+use crate::links::{Link, LinkKind};
+use crate::pins::{Attachment, Hook, Layout, PinDir, remove_tree};
+use crate::programs::Programs;
+use crate::{maps, sys};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    Tcx,
+    /// Filters under a `clsact` qdisc, before Linux 6.6.
+    Classic,
+}
+
+impl Method {
+    pub fn of_this_kernel() -> Self {
+        if has_tcx() { Self::Tcx } else { Self::Classic }
+    }
+}
+
+pub(crate) fn has_tcx() -> bool {
+    KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 6, 0))
+}
+
+/// How [`Hooks::attach`] went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attach {
+    /// Every hook had a program of this layout, and has ours now.
+    Kept,
+    /// At least one hook had none.
+    Added,
+    /// Not before the pod's [`first_query`](crate::first_query).
+    TooEarly,
+    /// The link has an `ingress` qdisc, which leaves no room for ours.
+    Occupied,
+}
+
+pub struct Hooks {
+    programs: Programs,
+    layout: Layout,
+    method: Method,
+    /// Of our classic filters: the control map's ID, which no other layout's filters share.
+    handle: u32,
+    program_ids: [Option<u32>; 3],
+}
+
+impl Hooks {
+    pub fn new(mut programs: Programs) -> Result<Self, Error> {
+        let layout = programs.pins.layout();
+        let program_ids = Hook::ALL.map(|hook| programs.id(hook));
+        let handle = maps::control_id(&layout)?;
+        Ok(Self { programs, layout, method: Method::of_this_kernel(), handle, program_ids })
+    }
+
+    pub fn method(&self) -> Method {
+        self.method
+    }
+
+    pub fn are_pinned(&self) -> bool {
+        self.programs.are_pinned()
+    }
+
+    pub fn pin(&mut self) -> Result<(), Error> {
+        self.programs.pin()
+    }
+
+    /// The links that have a pin, whether or not they still exist.
+    pub fn links(&self) -> BTreeSet<u32> {
+        self.layout.pinned().into_iter().map(|attachment| attachment.link).collect()
+    }
+
+    /// Puts our programs on `link`, ahead of other people's and atomically in place of a
+    /// forerunner's. `has_asked` says that the link's pod has sent a query.
+    pub async fn attach(&mut self, link: &Link, has_asked: bool) -> Result<Attach, Error> {
+        if self.method == Method::Classic {
+            match classic::qdisc(link.index).await? {
+                Qdisc::Clsact => {}
+                Qdisc::Ingress => return Ok(Attach::Occupied),
+                Qdisc::None if link.kind == LinkKind::Pod && !has_asked => {
+                    return Ok(Attach::TooEarly);
+                }
+                Qdisc::None => classic::add_qdisc(&self.programs.pins, link)?,
+            }
+        }
+        let mut result = Attach::Kept;
+        // Egress first: no query may take a detour whose reply nothing would restore.
+        for hook in [Hook::Egress, Hook::Ingress, Hook::Xdp] {
+            let attachment = Attachment { link: link.index, hook };
+            let pin = self.layout.link(attachment);
+            let was_there = match hook {
+                Hook::Xdp if !self.programs.has_xdp || link.kind == LinkKind::Loopback => {
+                    detach(&self.layout, attachment).await?;
+                    continue;
+                }
+                Hook::Ingress | Hook::Egress if self.method == Method::Classic => {
+                    let program = self.programs.classifier(hook);
+                    classic::attach(program, link, hook, self.handle, &pin).await?
+                }
+                _ => self.attach_pinned(link, hook, &pin)?,
+            };
+            if !was_there {
+                result = Attach::Added;
+            }
+        }
+        Ok(result)
+    }
+
+    /// Also for a link that is gone, whose pins are not.
+    pub async fn detach(&mut self, link: u32) -> Result<(), Error> {
+        for hook in Hook::ALL {
+            detach(&self.layout, Attachment { link, hook }).await?;
+        }
+        Ok(())
+    }
+
+    /// As [`Hooks::detach`], for a link that no longer exists.
+    pub async fn forget(&mut self, link: u32) -> Result<(), Error> {
+        classic::forget_qdisc(&self.programs.pins, link)?;
+        self.detach(link).await
+    }
+
+    fn attach_pinned(&mut self, link: &Link, hook: Hook, pin: &Path) -> Result<bool, Error> {
+        let state = sys::PinnedLink::open(pin).and_then(|pinned| pinned.state());
+        match state.ok().filter(|state| state.link == link.index) {
+            Some(state) if Some(state.program) == self.program_ids[hook as usize] => Ok(true),
+            Some(_) => self.swap(hook, pin).doing("replacing a program").map(|()| true),
+            None => {
+                remove_tree(pin)?;
+                let created = self.create(link, hook).doing(format_args!("attaching {}", hook.name()))?;
+                created.pin(pin).doing("pinning a link").map(|_| false)
+            }
+        }
+    }
+
+    fn create(&mut self, link: &Link, hook: Hook) -> Result<FdLink, LinkFailure> {
+        if hook == Hook::Xdp {
+            let xdp = self.programs.xdp();
+            // Native XDP on a veth drops its replies unless the pod's end happens to have GRO on.
+            let native = (link.kind != LinkKind::Pod)
+                .then(|| xdp.attach_to_if_index(link.index, XdpMode::Driver).ok());
+            let id = match native.flatten() {
+                Some(id) => id,
+                None => xdp.attach_to_if_index(link.index, XdpMode::Skb)?,
+            };
+            return Ok(xdp.take_link(id)?.try_into()?);
+        }
+        let (program, first) = (self.programs.classifier(hook), LinkOrder::first());
+        let direction = classic::direction(hook);
+        let id = program.attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(first))?;
+        Ok(program.take_link(id)?.try_into()?)
+    }
+
+    fn swap(&mut self, hook: Hook, pin: &Path) -> Result<(), LinkFailure> {
+        let pinned = FdLink::from(PinnedLink::from_pin(pin)?);
+        if hook == Hook::Xdp {
+            let id = self.programs.xdp().attach_to_link(pinned.try_into()?)?;
+            self.programs.xdp().take_link(id)?;
+        } else {
+            let id = self.programs.classifier(hook).attach_to_link(pinned.try_into()?)?;
+            self.programs.classifier(hook).take_link(id)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+enum LinkFailure {
+    Program(#[from] ProgramError),
+    Link(#[from] aya::programs::links::LinkError),
+}
+
+async fn detach(layout: &Layout, attachment: Attachment) -> Result<(), Error> {
+    let pin = layout.link(attachment);
+    if pin.is_symlink() {
+        classic::detach(attachment.link, attachment.hook, &pin).await?;
+    } else if let Ok(pinned) = sys::PinnedLink::open(&pin) {
+        pinned.detach().doing(format_args!("detaching {}", pin.display()))?;
+    }
+    remove_tree(&pin)
+}
+
+impl Layout {
+    /// Takes this layout's programs off one hook of every link.
+    pub async fn detach(&self, hook: Hook) -> Result<(), Error> {
+        for attachment in self.pinned().into_iter().filter(|attachment| attachment.hook == hook) {
+            detach(self, attachment).await?;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    /// Detaches its programs and frees its maps. Replies to detours still under way get `grace`.
+    pub async fn retire(&self, grace: std::time::Duration) -> Result<(), Error> {
+        self.detach(Hook::Xdp).await?;
+        self.detach(Hook::Ingress).await?;
+        tokio::time::sleep(grace).await;
+        self.detach(Hook::Egress).await?;
+        remove_tree(self.path())
+    }
+}
+
+/// Takes everything that any version has left in `pins` off the node.
+pub async fn retire(pins: &PinDir, grace: std::time::Duration) -> Result<(), Error> {
+    for layout in pins.layouts() {
+        layout.retire(grace).await?;
+    }
+    classic::remove_qdiscs(pins).await
+}

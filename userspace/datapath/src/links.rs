@@ -1,0 +1,111 @@
+//! The node's network links, from netlink. sysfs may show another namespace's.
+
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::{StreamExt, TryStreamExt};
+use rtnetlink::packet_core::{NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
+use rtnetlink::{Handle, MulticastGroup, sys::SocketAddr};
+
+use crate::error::{Doing, Error};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub kind: LinkKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkKind {
+    Loopback,
+    /// A veth or netkit whose other end is in another namespace.
+    Pod,
+    Ethernet,
+    /// Its packets do not start with an Ethernet header, so the programs cannot read them.
+    Other,
+}
+
+pub enum LinkEvent {
+    /// New or changed.
+    Present(Link),
+    Gone(u32),
+    /// A classic filter or a qdisc was taken off this link.
+    Stripped(u32),
+    /// Events were lost, so only a new list can be trusted.
+    Overrun,
+}
+
+pub struct LinkWatch {
+    events: UnboundedReceiver<(NetlinkMessage<RouteNetlinkMessage>, SocketAddr)>,
+}
+
+impl LinkWatch {
+    /// Needs a tokio runtime.
+    pub fn start() -> Result<Self, Error> {
+        let groups = [MulticastGroup::Link, MulticastGroup::Tc];
+        let (connection, _, events) =
+            rtnetlink::new_multicast_connection(&groups).doing("watching links")?;
+        tokio::spawn(connection);
+        Ok(Self { events })
+    }
+
+    pub async fn next(&mut self) -> Option<LinkEvent> {
+        use RouteNetlinkMessage::{DelLink, DelQueueDiscipline, DelTrafficFilter, NewLink};
+        // A bridge reports its ports' comings and goings too, in its own family.
+        let is_link = |link: &LinkMessage| link.header.interface_family != AddressFamily::Bridge;
+        loop {
+            return Some(match self.events.next().await?.0.payload {
+                NetlinkPayload::Overrun(_) => LinkEvent::Overrun,
+                NetlinkPayload::InnerMessage(message) => match message {
+                    NewLink(link) if is_link(&link) => LinkEvent::Present(link.into()),
+                    DelLink(link) if is_link(&link) => LinkEvent::Gone(link.header.index),
+                    DelQueueDiscipline(tc) | DelTrafficFilter(tc) => {
+                        LinkEvent::Stripped(tc.header.index as u32)
+                    }
+                    _ => continue,
+                },
+                _ => continue,
+            });
+        }
+    }
+}
+
+impl Link {
+    /// Needs a tokio runtime.
+    pub async fn list() -> Result<Vec<Self>, Error> {
+        let links = netlink()?.link().get().execute().map_ok(Self::from);
+        links.try_collect().await.doing("listing links")
+    }
+}
+
+impl From<LinkMessage> for Link {
+    fn from(message: LinkMessage) -> Self {
+        let (mut name, mut is_pair, mut leaves_namespace) = (String::new(), false, false);
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(its_name) => name = its_name,
+                LinkAttribute::LinkNetNsId(_) => leaves_namespace = true,
+                LinkAttribute::LinkInfo(info) => {
+                    let pairs = [InfoKind::Veth, InfoKind::Netkit].map(LinkInfo::Kind);
+                    is_pair = pairs.iter().any(|kind| info.contains(kind));
+                }
+                _ => {}
+            }
+        }
+        let kind = match message.header.link_layer_type {
+            LinkLayerType::Loopback => LinkKind::Loopback,
+            LinkLayerType::Ether if is_pair && leaves_namespace => LinkKind::Pod,
+            LinkLayerType::Ether => LinkKind::Ethernet,
+            _ => LinkKind::Other,
+        };
+        Self { index: message.header.index, name, kind }
+    }
+}
+
+/// A connection that lasts as long as the handle.
+pub(crate) fn netlink() -> Result<Handle, Error> {
+    let (connection, handle, _) = rtnetlink::new_connection().doing("opening netlink")?;
+    tokio::spawn(connection);
+    Ok(handle)
+}
