@@ -3,18 +3,16 @@
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 use nodedns_abi::Event;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use crate::error::{Doing, Error};
-use crate::sys::Plain;
+use crate::sys::{self, Plain};
 
 pub struct Events(pub(crate) RingBuf<MapData>);
 
 impl Events {
     /// Hands each event to `handle`, and lets other tasks run between them.
     pub async fn for_each(self, mut handle: impl FnMut(&Event)) -> Result<(), Error> {
-        let mut ring = AsyncFd::with_interest(self.0, Interest::READABLE).doing("polling events")?;
+        let mut ring = sys::readable(self.0).doing("polling events")?;
         loop {
             let mut ready = ring.readable_mut().await.doing("polling events")?;
             while let Some(event) = ready.get_inner_mut().next().map(|e| Event::from_prefix(&e)) {
@@ -31,7 +29,7 @@ pub struct Diagnostics(pub(crate) EbpfLogger<&'static dyn log::Log>);
 
 impl Diagnostics {
     pub async fn forward_to_log(self) -> Result<(), Error> {
-        let mut ring = AsyncFd::with_interest(self.0, Interest::READABLE).doing("polling the log")?;
+        let mut ring = sys::readable(self.0).doing("polling the log")?;
         loop {
             let mut ready = ring.readable_mut().await.doing("polling the log")?;
             ready.get_inner_mut().flush();

@@ -6,7 +6,6 @@
 
 use socket2::{Domain, SockFilter, Socket, Type};
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use crate::error::{Doing, Error};
 use crate::sys;
@@ -18,7 +17,7 @@ pub fn first_query(link: u32, port: u16) -> Result<impl Future<Output = ()> + us
         let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), None)?;
         socket.attach_filter(&udp_to(port))?;
         sys::bind_to_link(&socket, link)?;
-        AsyncFd::with_interest(socket, Interest::READABLE)
+        sys::readable(socket)
     };
     let socket = listen().doing("listening for a pod's first query, which takes NET_RAW")?;
     Ok(async move {

@@ -66,6 +66,10 @@ impl Hooks {
         self.method
     }
 
+    pub fn pins(&self) -> &PinDir {
+        &self.programs.pins
+    }
+
     pub fn are_pinned(&self) -> bool {
         self.programs.are_pinned()
     }
@@ -77,6 +81,12 @@ impl Hooks {
     /// The links that have a pin, whether or not they still exist.
     pub fn links(&self) -> BTreeSet<u32> {
         self.layout.pinned().into_iter().map(|attachment| attachment.link).collect()
+    }
+
+    /// Egress comes first: no query may take a detour whose reply nothing would restore.
+    pub fn wanted_on(&self, link: &Link) -> impl Iterator<Item = Hook> + use<> {
+        let xdp = self.programs.has_xdp && link.kind != LinkKind::Loopback;
+        [Hook::Egress, Hook::Ingress].into_iter().chain(xdp.then_some(Hook::Xdp))
     }
 
     /// Puts our programs on `link`, ahead of other people's and atomically in place of a
@@ -92,16 +102,13 @@ impl Hooks {
                 Qdisc::None => classic::add_qdisc(&self.programs.pins, link)?,
             }
         }
+        if !self.wanted_on(link).any(|hook| hook == Hook::Xdp) {
+            detach(&self.layout, Attachment { link: link.index, hook: Hook::Xdp }).await?;
+        }
         let mut result = Attach::Kept;
-        // Egress first: no query may take a detour whose reply nothing would restore.
-        for hook in [Hook::Egress, Hook::Ingress, Hook::Xdp] {
-            let attachment = Attachment { link: link.index, hook };
-            let pin = self.layout.link(attachment);
+        for hook in self.wanted_on(link) {
+            let pin = self.layout.link(Attachment { link: link.index, hook });
             let was_there = match hook {
-                Hook::Xdp if !self.programs.has_xdp || link.kind == LinkKind::Loopback => {
-                    detach(&self.layout, attachment).await?;
-                    continue;
-                }
                 Hook::Ingress | Hook::Egress if self.method == Method::Classic => {
                     let program = self.programs.classifier(hook);
                     classic::attach(program, link, hook, self.handle, &pin).await?

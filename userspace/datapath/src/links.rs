@@ -72,6 +72,11 @@ impl LinkWatch {
 }
 
 impl Link {
+    /// Under this name.
+    pub fn exists(&self) -> bool {
+        nix::net::if_::if_nametoindex(self.name.as_str()) == Ok(self.index)
+    }
+
     /// Needs a tokio runtime.
     pub async fn list() -> Result<Vec<Self>, Error> {
         let links = netlink()?.link().get().execute().map_ok(Self::from);

@@ -9,6 +9,7 @@ use aya::programs::{
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
 use aya_log::{EbpfLogger, Level};
+use aya_obj::programs::XdpAttachType;
 
 use crate::error::{Doing, Error};
 use crate::events::{Diagnostics, Events};
@@ -154,7 +155,7 @@ pub fn trial(
     };
     let path = layout.program(hook);
     let result = match hook {
-        Hook::Xdp => Xdp::from_pin(path, Default::default()).and_then(|xdp| xdp.test_run(options)),
+        Hook::Xdp => Xdp::from_pin(path, XdpAttachType::Interface).and_then(|xdp| xdp.test_run(options)),
         _ => SchedClassifier::from_pin(path).and_then(|tc| tc.test_run(options)),
     };
     let result = result.doing(format_args!("trying {}", hook.name()))?;

@@ -1,4 +1,5 @@
-//! The few `bpf(2)` commands that aya 0.14 lacks or offers only for fixed-size types.
+//! The calls that no library makes for us: mostly `bpf(2)` commands that aya 0.14 lacks, or offers
+//! only for types of a fixed size.
 
 #![expect(unsafe_code, reason = "system calls")]
 
@@ -9,6 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nodedns_abi::{AnswerHead, Control, Event, HitKind, Tally};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 const MAP_LOOKUP_ELEM: u32 = 1;
 const MAP_UPDATE_ELEM: u32 = 2;
@@ -176,6 +179,11 @@ fn info(fd: &OwnedFd) -> io::Result<[u32; 6]> {
     // SAFETY: the kernel writes no more than the length given.
     unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut [fd_and_len, info.as_mut_ptr() as u64]) }?;
     Ok(info)
+}
+
+pub fn readable<T: std::os::fd::AsFd + AsRawFd>(owner: T) -> io::Result<AsyncFd<T>> {
+    // SAFETY: the rings and sockets that come here each own one descriptor for life.
+    Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
 }
 
 /// Gives freed heap memory back to the system.

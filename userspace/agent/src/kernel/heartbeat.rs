@@ -1,0 +1,44 @@
+//! Tells the programs that the daemon is alive. The query threads write it themselves, and the
+//! slowest of them sets its time, so it stops when any of them does.
+
+use std::sync::Mutex;
+
+use nodedns_abi::{HEARTBEAT_LIFE, Until};
+use nodedns_datapath::{Error, Maps, now};
+
+use super::lock;
+
+pub struct Heartbeat(Mutex<State>);
+
+struct State {
+    /// When each thread last showed progress.
+    progress: Vec<u64>,
+    is_on: bool,
+}
+
+impl Heartbeat {
+    pub fn new(threads: usize) -> Self {
+        Self(Mutex::new(State { progress: vec![now(); threads], is_on: false }))
+    }
+
+    pub fn beat(&self, maps: &Maps, thread: usize) -> Result<(), Error> {
+        let mut state = lock(&self.0);
+        state.progress[thread] = now();
+        state.write(maps)
+    }
+
+    pub fn turn(&self, maps: &Maps, on: bool) -> Result<(), Error> {
+        let mut state = lock(&self.0);
+        state.is_on = on;
+        state.write(maps)
+    }
+}
+
+impl State {
+    fn write(&self, maps: &Maps) -> Result<(), Error> {
+        match self.progress.iter().min() {
+            Some(slowest) if self.is_on => maps.set_until(Until::Alive, slowest + HEARTBEAT_LIFE),
+            _ => Ok(()),
+        }
+    }
+}

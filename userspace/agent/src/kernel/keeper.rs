@@ -1,0 +1,194 @@
+//! The thread that takes the node over from an earlier daemon, and then keeps it in order.
+//! Attaching a program can block for many milliseconds, so nothing else runs here.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use nodedns_abi::Until;
+use nodedns_config::Settings;
+use nodedns_datapath::{Diagnostics, Error, Generation, Hook, Hooks, PinDir, retire};
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::attacher::Attacher;
+use super::{Path, lock, report};
+
+/// How soon a daemon learns that a newer one has come or gone: well within the heartbeat's life.
+const SUCCESSION_CHECK: Duration = Duration::from_millis(200);
+/// How long replies to an outgoing layout's detours are still restored.
+const GRACE: Duration = Duration::from_secs(2);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Dropped by the thread once it has seen to every link.
+type Started = oneshot::Sender<()>;
+
+pub struct Keeper {
+    start: Mutex<Option<oneshot::Sender<Started>>>,
+    office: Arc<Mutex<Office>>,
+}
+
+enum Office {
+    Unclaimed,
+    Held(Generation),
+    Resigned,
+}
+
+impl Keeper {
+    pub(super) fn keep(
+        path: Arc<Path>,
+        hooks: Hooks,
+        diagnostics: Option<Diagnostics>,
+        settings: &Settings,
+    ) -> Result<Self, Error> {
+        let pins = hooks.pins().clone();
+        let mut attacher = Attacher::new(path.clone(), hooks, settings);
+        Self::spawn(async move |office, started| {
+            if let Some(diagnostics) = diagnostics {
+                tokio::spawn(async { report(diagnostics.forward_to_log().await) });
+            }
+            let mut started = Some(started);
+            loop {
+                until_newest(&office, &pins, true).await;
+                tokio::select! {
+                    Err(error) = hold_office(&path, &office, &mut attacher, &mut started) => {
+                        warn!("{error}");
+                        started = None;
+                        sleep(RETRY).await;
+                    }
+                    () = until_newest(&office, &pins, false) => {
+                        started = None;
+                        path.stand_down();
+                    }
+                }
+            }
+        })
+    }
+
+    /// For a daemon without a kernel path: takes off the node what an earlier one left.
+    pub fn clear(pins: PinDir) -> Result<Self, Error> {
+        Self::spawn(async move |office, started| {
+            if !pins.layouts().is_empty() {
+                // An outgoing daemon would put its programs back.
+                until_newest(&office, &pins, true).await;
+                drop(started);
+                sleep(2 * SUCCESSION_CHECK).await;
+                report(retire(&pins, GRACE).await);
+                info!("removed the eBPF programs of an earlier run");
+            }
+        })
+    }
+
+    pub async fn start(&self) {
+        let (started, done) = oneshot::channel();
+        if lock(&self.start).take().is_some_and(|start| start.send(started).is_ok()) {
+            let _ = done.await;
+        }
+    }
+
+    /// Hands the maps to an older daemon that still runs, or else leaves them saying that none does.
+    pub(super) fn resign(&self, path: &Path) {
+        let mut office = lock(&self.office);
+        path.stand_down();
+        if let Office::Held(generation) = &mut *office
+            && generation.is_newest().unwrap_or(true)
+        {
+            report(path.maps.set_until(Until::Alive, 0));
+        }
+        *office = Office::Resigned;
+    }
+
+    fn spawn(
+        work: impl AsyncFnOnce(Arc<Mutex<Office>>, Started) + Send + 'static,
+    ) -> Result<Self, Error> {
+        let (start, told_to_start) = oneshot::channel();
+        let office = Arc::new(Mutex::new(Office::Unclaimed));
+        let keeper = Self { start: Mutex::new(Some(start)), office: office.clone() };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let thread = runtime.and_then(|runtime| {
+            std::thread::Builder::new().name("kernel".into()).spawn(move || {
+                if let Ok(started) = told_to_start.blocking_recv() {
+                    runtime.block_on(work(office, started));
+                }
+            })
+        });
+        thread.map(|_| keeper).map_err(|cause| Error::Failed {
+            action: "starting a thread".into(),
+            cause: cause.to_string(),
+        })
+    }
+}
+
+impl Path {
+    fn stand_down(&self) {
+        report(self.heartbeat.turn(&self.maps, false));
+        self.writer.stand_down();
+    }
+}
+
+/// Returns once this daemon is, or is no longer, the newest.
+async fn until_newest(office: &Mutex<Office>, pins: &PinDir, wanted: bool) {
+    let is_newest = || {
+        let mut office = lock(office);
+        if matches!(*office, Office::Unclaimed) {
+            *office = Office::Held(Generation::claim(pins)?);
+        }
+        match &mut *office {
+            Office::Held(generation) => generation.is_newest(),
+            Office::Unclaimed | Office::Resigned => Ok(false),
+        }
+    };
+    loop {
+        match is_newest() {
+            Ok(is_newest) if is_newest == wanted => return,
+            Ok(_) => sleep(SUCCESSION_CHECK).await,
+            // Not knowing of any other daemon, act as the only one.
+            Err(error) if wanted => return warn!("{error}"),
+            Err(_) => sleep(RETRY).await,
+        }
+    }
+}
+
+async fn hold_office(
+    path: &Path,
+    office: &Mutex<Office>,
+    attacher: &mut Attacher,
+    started: &mut Option<Started>,
+) -> Result<Infallible, Error> {
+    {
+        // Under the lock, so that a resignation comes wholly before or wholly after.
+        let office = lock(office);
+        if !matches!(*office, Office::Resigned) {
+            path.writer.take_over(&path.maps)?;
+            path.heartbeat.turn(&path.maps, true)?;
+        }
+    }
+    let pins = attacher.pins().clone();
+    let outgoing: Vec<_> = pins.layouts().into_iter().filter(|it| *it != pins.layout()).collect();
+    for layout in &outgoing {
+        // A link has room for one XDP program. TC answers meanwhile.
+        layout.detach(Hook::Xdp).await?;
+    }
+    let watch = attacher.attach_all().await?;
+    started.take();
+
+    let housekeeping = async {
+        // By now an outgoing daemon has noticed us, and neither writes nor repairs.
+        sleep(2 * SUCCESSION_CHECK).await;
+        report(path.writer.reconcile(&path.maps));
+        for layout in &outgoing {
+            report(layout.retire(GRACE).await);
+            info!("replaced {}", layout.path().display());
+        }
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            path.writer.sweep(&path.maps);
+        }
+    };
+    tokio::select! {
+        result = attacher.follow(watch) => result,
+        never = housekeeping => never,
+    }
+}

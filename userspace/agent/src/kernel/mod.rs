@@ -1,0 +1,222 @@
+//! The daemon's side of the kernel path: it writes the maps, and keeps the programs on the links.
+
+mod attacher;
+mod heartbeat;
+mod index;
+mod keeper;
+mod steering;
+mod writer;
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use nodedns_abi::{Reach, Replay, SIZE_CLASSES, SOCKET_MARK, Variant};
+use nodedns_config::{DatapathMode, Settings};
+pub use nodedns_datapath::Error;
+use nodedns_datapath::{Events, Hooks, Maps, Method, PinDir, Programs};
+use tracing::{Level, warn};
+
+use self::heartbeat::Heartbeat;
+use self::keeper::Keeper;
+use self::writer::Writer;
+
+/// Long enough for every packet that the programs had let through to reach its socket.
+const DRAIN_TIME: Duration = Duration::from_millis(100);
+
+/// Cheap to clone. Without eBPF every method does nothing.
+#[derive(Clone)]
+pub struct Kernel(Arc<Inner>);
+
+struct Inner {
+    path: Result<Arc<Path>, Absence>,
+    keeper: Keeper,
+    events: Mutex<Option<Events>>,
+}
+
+/// What the query threads and the keeper share.
+struct Path {
+    maps: Maps,
+    mode: DatapathMode,
+    writer: Writer,
+    heartbeat: Heartbeat,
+    attached: AtomicUsize,
+    restored: AtomicU64,
+}
+
+/// Why there is no kernel path.
+#[derive(Clone, Debug)]
+pub struct Absence {
+    /// One of a few fixed words, for a metric's label.
+    pub kind: &'static str,
+    pub message: String,
+}
+
+pub struct Status {
+    /// `tcx`, `tc` or `xdp`.
+    pub hook: &'static str,
+    /// False while a newer daemon on this node writes the maps.
+    pub is_writer: bool,
+    pub attached_links: usize,
+    /// How often programs that someone had removed were put back.
+    pub restored: u64,
+    /// The answers in each of [`SIZE_CLASSES`].
+    pub answers: [usize; SIZE_CLASSES.len()],
+}
+
+/// What only this node knows.
+#[derive(Default)]
+pub struct LocalNames {
+    /// Answers that stay in the kernel until they are replaced here, each with its body.
+    pub answers: Vec<(Variant, Replay, Box<[u8]>)>,
+    /// Names, in wire format, on which cluster DNS must not be believed during failover.
+    pub private: Vec<(Box<[u8]>, Reach)>,
+}
+
+impl Kernel {
+    /// Loads the programs, and attaches none yet. Only `--datapath tc` and `xdp` insist on it.
+    pub fn open(settings: &Settings, threads: usize) -> Result<Self, Error> {
+        let (mode, pins) = (settings.datapath.mode, PinDir::new(&settings.datapath.pin_dir));
+        let loaded = match mode {
+            DatapathMode::Off => Err(Absence { kind: "off", message: "--datapath is off".into() }),
+            DatapathMode::Tc | DatapathMode::Xdp => Ok(load(&pins, mode)?),
+            DatapathMode::Auto => load(&pins, mode).map_err(|error| {
+                warn!("serving from userspace alone, without failover: {error}");
+                Absence { kind: error.kind(), message: error.to_string() }
+            }),
+        };
+        let (path, keeper, events) = match loaded {
+            Ok((mut programs, maps)) => {
+                let (events, diagnostics) = (programs.take_events(), programs.take_diagnostics());
+                let path = Arc::new(Path {
+                    maps,
+                    mode,
+                    writer: Writer::default(),
+                    heartbeat: Heartbeat::new(threads),
+                    attached: 0.into(),
+                    restored: 0.into(),
+                });
+                let keeper = Keeper::keep(path.clone(), Hooks::new(programs)?, diagnostics, settings);
+                (Ok(path), keeper?, events)
+            }
+            Err(absence) => (Err(absence), Keeper::clear(pins)?, None),
+        };
+        Ok(Self(Arc::new(Inner { path, keeper, events: events.into() })))
+    }
+
+    /// For the listening sockets. Without one, programs that an earlier daemon left take them for
+    /// another server's, and stand aside.
+    pub fn socket_mark(&self) -> Option<u32> {
+        self.path().map(|_| SOCKET_MARK)
+    }
+
+    /// Tells the programs what to serve: before [`Kernel::start`], and after each reload once the
+    /// answers that it outdates are withdrawn. `scope_of` gives a listener's scope.
+    pub fn configure(&self, settings: &Settings, scope_of: impl Fn(SocketAddr) -> Option<u8>) {
+        if let Some(path) = self.path() {
+            report(path.writer.steer(&path.maps, steering::control(settings, scope_of)));
+        }
+    }
+
+    /// Takes over from any earlier daemon, and returns when every link has been seen to. Call it
+    /// once queries are served.
+    pub async fn start(&self) {
+        self.0.keeper.start().await;
+    }
+
+    /// Sends queries to cluster DNS from now on, unless another daemon is there to take them.
+    pub async fn drain(&self) {
+        if let Some(path) = self.path() {
+            self.0.keeper.resign(path);
+            tokio::time::sleep(DRAIN_TIME).await;
+        }
+    }
+
+    /// Shows that query thread number `thread` is making progress.
+    pub fn beat(&self, thread: usize) {
+        if let Some(path) = self.path() {
+            report(path.heartbeat.beat(&path.maps, thread));
+        }
+    }
+
+    /// Puts an answer in the kernel, unless it is there.
+    pub fn publish(&self, variant: Variant, replay: &Replay, body: &[u8]) {
+        if let Some(path) = self.path() {
+            path.writer.publish(&path.maps, variant, replay, body);
+        }
+    }
+
+    /// Removes the answer to one question, given in lower-case wire format.
+    pub fn remove(&self, variant: Variant, question: &[u8]) {
+        if let Some(path) = self.path() {
+            path.writer.remove(&path.maps, variant, question);
+        }
+    }
+
+    /// Removes the answers whose scope and lower-case wire name `goes` accepts, but for those in
+    /// [`LocalNames`]. It reads every answer, so keep it off the query threads.
+    pub fn withdraw(&self, goes: impl Fn(u8, &[u8]) -> bool) {
+        if let Some(path) = self.path() {
+            report(path.writer.withdraw(&path.maps, goes));
+        }
+    }
+
+    /// Replaces the local names. Until the first call, those of an earlier daemon stay.
+    pub fn set_local(&self, names: LocalNames) {
+        if let Some(path) = self.path() {
+            report(path.writer.set_local(&path.maps, names));
+        }
+    }
+
+    /// Hits near expiry, logged hits and traced hits. It is given out once.
+    pub fn take_events(&self) -> Option<Events> {
+        lock(&self.0.events).take()
+    }
+
+    /// For reading counters and answers, and for the tracing and pause switches.
+    pub fn maps(&self) -> Option<&Maps> {
+        self.path().map(|path| &path.maps)
+    }
+
+    pub fn status(&self) -> Result<Status, &Absence> {
+        let path = self.0.path.as_ref()?;
+        Ok(Status {
+            hook: path.hook(),
+            is_writer: path.writer.is_active(),
+            attached_links: path.attached.load(Relaxed),
+            restored: path.restored.load(Relaxed),
+            answers: path.writer.fill(),
+        })
+    }
+
+    fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref().ok()
+    }
+}
+
+impl Path {
+    fn hook(&self) -> &'static str {
+        match (self.mode, Method::of_this_kernel()) {
+            (DatapathMode::Xdp, _) => "xdp",
+            (_, Method::Tcx) => "tcx",
+            (_, Method::Classic) => "tc",
+        }
+    }
+}
+
+fn load(pins: &PinDir, mode: DatapathMode) -> Result<(Programs, Maps), Error> {
+    let programs = Programs::load(pins, mode == DatapathMode::Xdp, tracing::enabled!(Level::DEBUG))?;
+    Ok((programs, Maps::open(pins)?))
+}
+
+/// DNS goes on whatever happens to the kernel path.
+fn report(result: Result<(), Error>) {
+    if let Err(error) = result {
+        warn!("{error}");
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,76 @@
+//! Which addresses the programs serve, and where each one's queries go when they have no answer.
+
+use std::net::{IpAddr, SocketAddr};
+
+use nodedns_abi::{Address, Control, Digest, MAX_ADDRESSES};
+use nodedns_config::{DNS_PORT, Settings};
+use tracing::warn;
+
+/// All but the seed and the flag for private names, which are the writer's.
+pub fn control(settings: &Settings, scope_of: impl Fn(SocketAddr) -> Option<u8>) -> Control {
+    let local = &settings.node.local_ips;
+    let intercepted = settings.datapath.intercept.iter().filter(|ip| !local.contains(ip));
+    let served: Vec<Address> = (local.iter().map(|&ip| Some(owned(settings, ip))))
+        .chain(intercepted.map(|&ip| intercept(settings, ip)))
+        .filter_map(|address| {
+            let scope = scope_of(settings.listener_for(address?.while_alive.into())?)?;
+            Some(Address { scope, ..address? })
+        })
+        .collect();
+    if served.len() > MAX_ADDRESSES {
+        warn!("the kernel serves only the first {MAX_ADDRESSES} addresses");
+    }
+
+    // Another release may answer otherwise under the same settings, but within any answer's TTL.
+    let answered_under = format!("{:?}", (&settings.servers, &settings.cluster));
+    let mut control = Control {
+        settings: Digest(0).bytes(answered_under.as_bytes()).0,
+        port: settings.node.port.to_be(),
+        ..Control::default()
+    };
+    for (slot, address) in control.addresses.iter_mut().zip(served) {
+        *slot = address;
+        control.address_count += 1;
+    }
+    control
+}
+
+/// For a node where no detour's reply would cross the egress hook.
+pub fn without_detours(mut control: Control) -> Control {
+    let served = control.addresses.into_iter().take(control.address_count.into());
+    control.address_count = 0;
+    for address in served.filter(|address| address.while_alive == address.ip) {
+        control.addresses[usize::from(control.address_count)] =
+            Address { while_stalled: address.ip, while_gone: address.ip, ..address };
+        control.address_count += 1;
+    }
+    control
+}
+
+fn owned(settings: &Settings, ip: IpAddr) -> Address {
+    let Settings { node, cluster, .. } = settings;
+    // The programs rewrite addresses, not ports.
+    let can_fail_over = node.port == DNS_PORT;
+    let cluster_dns = same_family(&cluster.dns, ip).filter(|_| can_fail_over);
+    // With our rules gone, kube-proxy has a kube-dns address of ours back. That outlives an
+    // uninstall, which the Service that we forward to in its place does not.
+    let kube_dns = same_family(&cluster.kube_dns_service, ip)
+        .filter(|service| can_fail_over && node.local_ips.contains(service));
+    Address {
+        ip: ip.into(),
+        while_alive: ip.into(),
+        while_stalled: cluster_dns.unwrap_or(ip).into(),
+        while_gone: kube_dns.or(cluster_dns).unwrap_or(ip).into(),
+        ..Address::default()
+    }
+}
+
+fn intercept(settings: &Settings, ip: IpAddr) -> Option<Address> {
+    let while_alive = same_family(&settings.node.local_ips, ip)?.into();
+    let ip = ip.into();
+    Some(Address { ip, while_alive, while_stalled: ip, while_gone: ip, ..Address::default() })
+}
+
+fn same_family(among: &[IpAddr], ip: IpAddr) -> Option<IpAddr> {
+    among.iter().copied().find(|other| other.is_ipv4() == ip.is_ipv4())
+}
