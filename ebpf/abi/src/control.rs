@@ -69,4 +69,4 @@ pub enum Reach {
     Zone = 2,
 }
 
-pub const MAX_PRIVATE_NAMES: usize = 1 << 18;
+pub const MAX_PRIVATE_NAMES: usize = 1 << 20;

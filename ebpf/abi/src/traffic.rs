@@ -79,7 +79,7 @@ pub struct HitKind {
     pub address: u8,
     pub query_bucket: u8,
     pub reply_bucket: u8,
-    pub reserved: [u8; 5],
+    pub reserved: u8,
 }
 
 #[repr(C)]

@@ -9,10 +9,10 @@ use nodedns_abi::{
 };
 
 use crate::{
-    buffer::{first_bytes, opaque},
+    buffer::{Word, first_bytes, steps},
     hook::Hook,
     maps,
-    query::{MAX_NAME_WORDS, Query},
+    query::Query,
     scratch::Reply,
 };
 
@@ -49,16 +49,10 @@ impl Reply {
             read_volatile(&raw const (*answer).head.seal)
         };
         let mut digest = Digest::seal(key, &self.replay);
-        let words = self.replay.body_len().div_ceil(8);
-        for index in 0..BODY / 8 {
-            if index >= words {
-                break;
-            }
-            let index = opaque(index);
-            // SAFETY: as above, and the index is within the body.
-            let word =
-                unsafe { read_volatile((&raw const (*answer).body).cast::<u64>().add(index)) };
-            self.buffer.set(Self::MESSAGE + 8 * index, word);
+        for offset in steps(self.replay.body_len(), BODY, 8) {
+            // SAFETY: as above, and the offset is within the body.
+            let word = unsafe { u64::load((&raw const (*answer).body).cast::<u8>().add(offset)) };
+            self.buffer.set(Self::MESSAGE + offset, word);
             digest = digest.word(word);
         }
         digest.0 == seal
@@ -68,10 +62,7 @@ impl Reply {
     #[inline(never)]
     pub fn echo_question(&mut self, query: &Query) -> bool {
         let mut difference = 0;
-        for offset in (0..MAX_NAME_WORDS).map(|word| 8 * word) {
-            if offset >= query.name_len {
-                break;
-            }
+        for offset in steps(query.name_len, dns::MAX_NAME_LEN, 8) {
             let in_name = first_bytes(query.name_len - offset);
             let asked = query.buffer.get::<u64>(Query::NAME + offset);
             let stored = self.buffer.get::<u64>(NAME + offset);
@@ -85,10 +76,7 @@ impl Reply {
     pub fn count_down(&mut self, now: u64) {
         let age = self.replay.age(now);
         let offsets = Self::MESSAGE + usize::from(self.replay.message_len);
-        for index in 0..MAX_RECORDS {
-            if index >= self.replay.ttl_count.into() {
-                break;
-            }
+        for index in steps(self.replay.ttl_count.into(), MAX_RECORDS, 1) {
             let at = Self::MESSAGE + usize::from(self.buffer.get::<u16>(offsets + 2 * index));
             self.buffer.set(at, u32::from_be(self.buffer.get(at)).wrapping_sub(age).to_be());
         }

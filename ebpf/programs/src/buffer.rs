@@ -45,12 +45,26 @@ macro_rules! words {
 
 words!(u8 u16 u32 u64);
 
-/// Hides a value from the optimiser, which would else drop a bound that the verifier needs to see.
+/// `value` modulo `N`, a power of two. The optimiser would drop a plain mask where it knows the
+/// value to be smaller, but the verifier, which knows less, needs to see it.
 #[inline(always)]
-pub fn opaque(mut value: usize) -> usize {
-    // SAFETY: there is no instruction.
-    unsafe { asm!("/* {} */", inout(reg) value, options(nostack, nomem)) };
+pub fn wrap<const N: usize>(mut value: usize) -> usize {
+    const { assert!(N.is_power_of_two()) };
+    // SAFETY: it changes one register.
+    unsafe { asm!("{} &= {}", inout(reg) value, const N - 1, options(nostack, nomem, pure)) };
     value
+}
+
+/// Counts from 0 by `step` while below both `end` and the constant `limit`. The optimiser would
+/// merge the two bounds into one, by which the verifier could not tell that the loop ends.
+#[inline(always)]
+pub fn steps(end: usize, limit: usize, step: usize) -> impl Iterator<Item = usize> {
+    (0..limit.div_ceil(step)).map(move |index| index * step).take_while(move |&at| {
+        let copy: usize;
+        // SAFETY: it copies one register.
+        unsafe { asm!("{} = {}", lateout(reg) copy, in(reg) at, options(nostack, nomem, pure)) };
+        copy < end
+    })
 }
 
 /// `N` bytes, a power of two. Offsets and lengths wrap at `N`, and as much slack follows, so every
@@ -66,13 +80,13 @@ impl<const N: usize> Buffer<N> {
     #[inline(always)]
     pub fn get<T: Word>(&self, offset: usize) -> T {
         // SAFETY: the offset is below `N`, and the slack follows.
-        unsafe { T::load(core::ptr::from_ref(self).cast::<u8>().add(Self::wrap(offset))) }
+        unsafe { T::load(core::ptr::from_ref(self).cast::<u8>().add(wrap::<N>(offset))) }
     }
 
     #[inline(always)]
     pub fn set<T: Word>(&mut self, offset: usize, value: T) {
         // SAFETY: as in `get`.
-        unsafe { value.store(core::ptr::from_mut(self).cast::<u8>().add(Self::wrap(offset))) }
+        unsafe { value.store(core::ptr::from_mut(self).cast::<u8>().add(wrap::<N>(offset))) }
     }
 
     #[inline(always)]
@@ -88,16 +102,10 @@ impl<const N: usize> Buffer<N> {
     /// `len` must not be 0: the verifier of Linux 6.1 wants proof that no helper is given that.
     #[inline(always)]
     pub fn span(&mut self, offset: usize, len: usize) -> &mut [u8] {
-        let len = Self::wrap(len.wrapping_sub(1)) + 1;
+        let len = wrap::<N>(len.wrapping_sub(1)) + 1;
         let start = core::ptr::from_mut(self).cast::<u8>();
         // SAFETY: the offset is below `N` and the length at most `N`.
-        unsafe { core::slice::from_raw_parts_mut(start.add(Self::wrap(offset)), len) }
-    }
-
-    #[inline(always)]
-    fn wrap(offset: usize) -> usize {
-        const { assert!(N.is_power_of_two()) };
-        opaque(offset) & (N - 1)
+        unsafe { core::slice::from_raw_parts_mut(start.add(wrap::<N>(offset)), len) }
     }
 }
 

@@ -1,8 +1,13 @@
 //! The Internet checksum (RFC 1071), summed in the machine's byte order.
 
-use nodedns_abi::Ip;
+use nodedns_abi::{Ip, dns};
 
-use crate::buffer::Buffer;
+use crate::{
+    buffer::{Buffer, steps},
+    frame::{UDP, UDP_LEN},
+};
+
+const MAX_DATAGRAM: usize = UDP_LEN + dns::EDNS_UDP_SIZE as usize;
 
 #[derive(Clone, Copy, Default)]
 pub struct Sum(u64);
@@ -14,7 +19,7 @@ impl Sum {
     /// Serves IPv4 too, since the `ffff` of a mapped address adds nothing.
     #[inline(always)]
     pub fn udp_pseudo_header(source: &Ip, destination: &Ip, udp_len: u16) -> Self {
-        let protocol = u16::from(crate::frame::UDP);
+        let protocol = u16::from(UDP);
         Self::default().ip(source).ip(destination).add(protocol.to_be()).add(udp_len.to_be())
     }
 
@@ -40,10 +45,7 @@ impl Sum {
     #[inline(always)]
     pub fn bytes<const N: usize>(mut self, from: &mut Buffer<N>, start: usize, len: usize) -> Self {
         from.set(start + len, 0_u64);
-        for offset in (0..N).step_by(8) {
-            if offset >= len {
-                break;
-            }
+        for offset in steps(len, N.min(MAX_DATAGRAM), 8) {
             self = self.add(from.get::<u64>(start + offset));
         }
         self

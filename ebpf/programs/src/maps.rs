@@ -2,7 +2,7 @@
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
-    btf_maps::{Array, HashMap, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
+    btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
     macros::btf_map,
 };
 use nodedns_abi::*;
@@ -30,8 +30,9 @@ pub static ANSWERS_XL: answers!(3) = HashMap::new();
 pub static CONTROL: Array<Control, 1> = Array::new();
 #[btf_map(name = "nodedns_until")]
 pub static UNTIL: Array<u64, { Until::COUNT }> = Array::new();
+/// A trie, though keys are matched whole: a hash map this large would take 4 MiB while empty.
 #[btf_map(name = "nodedns_private")]
-pub static PRIVATE: HashMap<u64, u8, MAX_PRIVATE_NAMES, ON_DEMAND> = HashMap::new();
+pub static PRIVATE: LpmTrie<u64, u8, MAX_PRIVATE_NAMES> = LpmTrie::new();
 
 #[btf_map(name = "nodedns_leases")]
 pub static LEASES: LruHashMap<Client, Lease, MAX_LEASES> = LruHashMap::new();

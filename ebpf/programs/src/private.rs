@@ -4,12 +4,14 @@
 //! The reply is changed rather than the query refused, because only a reply shows that the
 //! firewall lets this client ask.
 
+use aya_ebpf::btf_maps::lpm_trie::Key;
 use nodedns_abi::{
     Digest, Outcome, Reach,
     dns::{self, HEADER_LEN, flag},
 };
 
 use crate::{
+    buffer::steps,
     checksum::Sum,
     detour::TCP_CHECKSUM,
     frame::{TCP, UDP_LEN},
@@ -115,13 +117,13 @@ fn is_private(hook: Tc, query: &mut Query, message: usize) -> bool {
 #[inline(never)]
 fn is_in_private_zone(query: &Query) -> bool {
     let mut digest = Digest::PRIVATE;
-    for taken in 1..=dns::MAX_NAME_LEN {
-        digest = digest.name_byte(query.buffer.get(Query::NAME + query.name_len - taken));
-        // SAFETY: a map's value stays readable until the program ends.
-        let reach = unsafe { maps::PRIVATE.get(digest.0) }.copied();
-        if taken >= query.name_len || reach == Some(Reach::Zone as u8) {
-            return reach.is_some();
+    let mut reach = None;
+    for taken in steps(query.name_len, dns::MAX_NAME_LEN, 1) {
+        digest = digest.name_byte(query.buffer.get(Query::NAME + query.name_len - 1 - taken));
+        reach = maps::PRIVATE.get(&Key::new(u64::BITS, digest.0)).copied();
+        if reach == Some(Reach::Zone as u8) {
+            break;
         }
     }
-    false
+    reach.is_some()
 }

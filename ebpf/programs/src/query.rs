@@ -7,7 +7,7 @@ use nodedns_abi::{
 };
 
 use crate::{
-    buffer::{Buffer, first_bytes},
+    buffer::{Buffer, first_bytes, steps},
     checksum::Sum,
     frame::{Frame, UDP_LEN},
     hook::Hook,
@@ -18,7 +18,6 @@ const MAX_LEN: usize = 496;
 const MIN_LEN: usize = HEADER_LEN + 5;
 const MAX_LABEL_LEN: u8 = 63;
 const MAX_OPTIONS: usize = 4;
-pub const MAX_NAME_WORDS: usize = dns::MAX_NAME_LEN.div_ceil(8);
 
 #[repr(C)]
 pub struct Query {
@@ -139,10 +138,7 @@ impl Query {
     #[inline(never)]
     pub fn derive_key(&mut self, seed: u64) {
         let mut name = Digest(seed);
-        for offset in (0..MAX_NAME_WORDS).map(|word| 8 * word) {
-            if offset >= self.name_len {
-                break;
-            }
+        for offset in steps(self.name_len, dns::MAX_NAME_LEN, 8) {
             let word = self.buffer.get::<u64>(Self::NAME + offset);
             name = name.word(lower_case(word) & first_bytes(self.name_len - offset));
         }

@@ -5,7 +5,7 @@ use nodedns_abi::{
     AnswerHead, Event, HIT_SAMPLE, HitKind, Label, Outcome, Tally, Until, dns, size_bucket,
 };
 
-use crate::{buffer::opaque, hook::Hook, maps, scratch::Scratch};
+use crate::{buffer::wrap, hook::Hook, maps, scratch::Scratch};
 
 #[inline(always)]
 pub fn count(outcome: Outcome) {
@@ -49,7 +49,7 @@ fn tally(Scratch { query, reply, address_index, .. }: &Scratch) {
         address: *address_index,
         query_bucket: size_bucket(query.len),
         reply_bucket: size_bucket(reply.len),
-        reserved: [0; 5],
+        reserved: 0,
     };
     let (query_bytes, reply_bytes) = (query.len as u64, reply.len as u64);
     if let Some(tally) = maps::TALLIES.get_ptr_mut(kind) {
@@ -86,8 +86,10 @@ fn send_event(hook: impl Hook, scratch: &Scratch, hits: u32, wants_refresh: bool
     event.variant = query.variant;
     event.address = scratch.address_index;
     event.wants_refresh = wants_refresh.into();
-    let question = &mut event.question[..(opaque(query.name_len) & dns::MAX_NAME_LEN) + 4];
-    let _ = hook.load(frame.payload() + dns::HEADER_LEN, question);
+    let question_len = wrap::<{ dns::MAX_NAME_LEN + 1 }>(query.name_len) + 4;
+    if let Some(question) = event.question.get_mut(..question_len) {
+        hook.load(frame.payload() + dns::HEADER_LEN, question);
+    }
     entry.submit(0);
     true
 }

@@ -1,10 +1,10 @@
 //! One packet's working state. There is one for each CPU, where no two programs run at once.
 
 use aya_ebpf::helpers::generated::bpf_ktime_get_boot_ns;
-use nodedns_abi::{Address, Control, Outcome, Replay};
+use nodedns_abi::{Address, Control, MAX_ADDRESSES, Outcome, Replay};
 
 use crate::{
-    buffer::Buffer,
+    buffer::{Buffer, steps},
     frame::{Frame, Headers},
     hook::Hook,
     maps,
@@ -51,9 +51,10 @@ impl Scratch {
     /// Whether the packet's destination is one of ours.
     #[inline(never)]
     pub fn find_address(&mut self, control: &Control) -> bool {
-        for (index, address) in (0..control.address_count).zip(&control.addresses) {
+        for index in steps(control.address_count.into(), MAX_ADDRESSES, 1) {
+            let address = &control.addresses[index];
             if address.ip == self.frame.destination {
-                (self.address, self.address_index) = (*address, index);
+                (self.address, self.address_index) = (*address, index as u8);
                 return true;
             }
         }

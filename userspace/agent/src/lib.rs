@@ -1,1 +1,3 @@
 //! The daemon: listeners, upstreams, reload, metrics and the map writer.
+
+pub mod kernel;

@@ -33,7 +33,9 @@ pub async fn qdisc(link: u32) -> Result<Qdisc, Error> {
     };
     Ok(match all.iter().find(is_wanted) {
         None => Qdisc::None,
-        Some(qdisc) if qdisc.attributes.contains(&TcAttribute::Kind("clsact".into())) => Qdisc::Clsact,
+        Some(qdisc) if qdisc.attributes.contains(&TcAttribute::Kind("clsact".into())) => {
+            Qdisc::Clsact
+        }
         Some(_) => Qdisc::Ingress,
     })
 }

@@ -34,7 +34,9 @@ pub fn first_query(link: u32, port: u16) -> Result<impl Future<Output = ()> + us
 
 /// Classic BPF over a packet that starts at its IP header.
 fn udp_to(port: u16) -> [SockFilter; 13] {
-    use libc::{BPF_ABS, BPF_ALU, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_RSH};
+    use libc::{
+        BPF_ABS, BPF_ALU, BPF_B, BPF_H, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_RSH,
+    };
     let step = |code: u32, k: u32| SockFilter::new(code as u16, 0, 0, k);
     let load = |size, offset| step(BPF_LD | size | BPF_ABS, offset);
     let unless = |value, skip| SockFilter::new((BPF_JMP | BPF_JEQ) as u16, 0, skip, value);

@@ -143,7 +143,8 @@ impl Hooks {
             Some(_) => self.swap(hook, pin).doing("replacing a program").map(|()| true),
             None => {
                 remove_tree(pin)?;
-                let created = self.create(link, hook).doing(format_args!("attaching {}", hook.name()))?;
+                let created =
+                    self.create(link, hook).doing(format_args!("attaching {}", hook.name()))?;
                 created.pin(pin).doing("pinning a link").map(|_| false)
             }
         }
@@ -163,7 +164,8 @@ impl Hooks {
         }
         let (program, first) = (self.programs.classifier(hook), LinkOrder::first());
         let direction = classic::direction(hook);
-        let id = program.attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(first))?;
+        let id =
+            program.attach_with_options(&link.name, direction, TcAttachOptions::TcxOrder(first))?;
         Ok(program.take_link(id)?.try_into()?)
     }
 

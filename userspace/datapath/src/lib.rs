@@ -29,6 +29,7 @@ pub use programs::{Programs, Reflector, Trial, trial};
 
 /// The clock of every time in the maps.
 pub fn now() -> u64 {
-    let time = nix::time::ClockId::CLOCK_BOOTTIME.now().expect("Linux has had this clock since 2.6");
+    let time =
+        nix::time::ClockId::CLOCK_BOOTTIME.now().expect("Linux has had this clock since 2.6");
     std::time::Duration::from(time).as_nanos() as u64
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::ops::Index;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use aya::maps::lpm_trie::{Key, LpmTrie};
 use aya::maps::{Array, Map, MapData, MapError, MapInfo, PerCpuArray, PerCpuHashMap};
 use nodedns_abi::*;
 
 use crate::answers::Answers;
 use crate::error::{Doing, Error};
 use crate::pins::{Layout, PinDir};
-use crate::sys::{self, Pod, RawMap};
+use crate::sys::{self, Pod};
 
 const CONTROL: &str = "nodedns_control";
 const UNTIL: &str = "nodedns_until";
@@ -48,7 +49,7 @@ pub struct Maps {
     pub answers: Answers,
     control: Mutex<Array<MapData, Pod<Control>>>,
     until: Mutex<Array<MapData, u64>>,
-    private: RawMap,
+    private: Mutex<LpmTrie<MapData, u64, u8>>,
     counts: PerCpuArray<MapData, u64>,
     tallies: PerCpuHashMap<MapData, Pod<HitKind>, Pod<Tally>>,
 }
@@ -81,7 +82,7 @@ impl Maps {
             answers: Answers::open(&layout)?,
             control: Mutex::new(open(&layout, CONTROL)?),
             until: Mutex::new(open(&layout, UNTIL)?),
-            private: RawMap::open(&layout.map(PRIVATE)).doing(format_args!("opening {PRIVATE}"))?,
+            private: Mutex::new(open(&layout, PRIVATE)?),
             counts: open(&layout, COUNTS)?,
             tallies: open(&layout, TALLIES)?,
         })
@@ -106,16 +107,20 @@ impl Maps {
 
     /// Replaces the private names, which are given by [`private_key`].
     pub fn set_private(&self, names: &HashMap<u64, Reach>) -> Result<(), Error> {
-        let (mut missing, mut surplus) = (names.clone(), Vec::new());
-        let compare = |key, reach: &[u8]| match names.get(&key) {
-            Some(&wanted) if reach == [wanted as u8] => drop(missing.remove(&key)),
-            _ => surplus.push(key),
+        let replace = |map: &mut LpmTrie<MapData, u64, u8>| {
+            let mut missing = names.clone();
+            for (key, reach) in map.iter().collect::<Result<Vec<_>, _>>()? {
+                match names.get(&key.data()) {
+                    Some(&wanted) if wanted as u8 == reach => drop(missing.remove(&key.data())),
+                    Some(_) => {}
+                    None => map.remove(&key)?,
+                }
+            }
+            let mut missing = missing.into_iter();
+            missing
+                .try_for_each(|(key, reach)| map.insert(&Key::new(u64::BITS, key), reach as u8, 0))
         };
-        let replaced = self.private.for_each(compare).and_then(|()| {
-            surplus.iter().try_for_each(|&key| self.private.delete(key))?;
-            missing.iter().try_for_each(|(&key, &reach)| self.private.set(key, &[reach as u8]))
-        });
-        replaced.doing(format_args!("writing {PRIVATE}"))
+        replace(&mut lock(&self.private)).doing(format_args!("writing {PRIVATE}"))
     }
 
     pub fn counts(&self) -> Result<Counts, Error> {

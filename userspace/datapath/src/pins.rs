@@ -78,7 +78,8 @@ impl PinDir {
     /// Those of all versions that are there.
     pub fn layouts(&self) -> Vec<Layout> {
         let is_layout = |name: &String| {
-            name.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+            name.strip_prefix('v')
+                .is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
         };
         names(&self.0).filter(is_layout).map(|name| Layout(self.0.join(name))).collect()
     }

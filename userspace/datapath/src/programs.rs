@@ -113,7 +113,8 @@ fn check_node(pins: &PinDir) -> Result<(), Error> {
     const SYS_ADMIN: u64 = 1 << 21;
     const PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
 
-    let status = fs::read_to_string("/proc/thread-self/status").doing("reading our capabilities")?;
+    let status =
+        fs::read_to_string("/proc/thread-self/status").doing("reading our capabilities")?;
     let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:"));
     let effective = effective.and_then(|hex| u64::from_str_radix(hex.trim(), 16).ok()).unwrap_or(0);
     let has = |capabilities| effective & capabilities == capabilities;
@@ -155,7 +156,9 @@ pub fn trial(
     };
     let path = layout.program(hook);
     let result = match hook {
-        Hook::Xdp => Xdp::from_pin(path, XdpAttachType::Interface).and_then(|xdp| xdp.test_run(options)),
+        Hook::Xdp => {
+            Xdp::from_pin(path, XdpAttachType::Interface).and_then(|xdp| xdp.test_run(options))
+        }
         _ => SchedClassifier::from_pin(path).and_then(|tc| tc.test_run(options)),
     };
     let result = result.doing(format_args!("trying {}", hook.name()))?;

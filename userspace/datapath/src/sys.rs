@@ -123,7 +123,8 @@ impl RawMap {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => true,
                 Err(error) => return Err(error),
             };
-            let found = keys.iter().zip(values.chunks(self.value_len)).take(attr[4] as u32 as usize);
+            let found =
+                keys.iter().zip(values.chunks(self.value_len)).take(attr[4] as u32 as usize);
             found.for_each(|(&key, value)| visit(key, value));
             if is_last {
                 return Ok(());

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use nodedns_config::Settings;
+use nodedns_config::{Node, Settings};
 use nodedns_datapath::{
     Attach, Attachment, Error, Hooks, Link, LinkEvent, LinkKind, LinkWatch, PinDir, first_query,
 };
+use nodedns_host::network;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::{debug, info, warn};
 use wildmatch::WildMatch;
@@ -26,7 +27,9 @@ pub struct Attacher {
     path: Arc<Path>,
     hooks: Hooks,
     patterns: Vec<WildMatch>,
-    port: u16,
+    node: Node,
+    /// A node that is itself a container has a veth for its uplink, which is no pod's.
+    uplinks: Vec<u32>,
     /// The links that should have the programs.
     links: BTreeMap<u32, (Link, State)>,
     first_queries: JoinSet<u32>,
@@ -42,9 +45,10 @@ enum State {
 
 impl Attacher {
     pub(super) fn new(path: Arc<Path>, hooks: Hooks, settings: &Settings) -> Self {
-        let patterns = settings.datapath.interfaces.iter().map(|glob| WildMatch::new(glob)).collect();
-        let (links, first_queries) = Default::default();
-        Self { path, hooks, patterns, port: settings.node.port, links, first_queries }
+        let patterns =
+            settings.datapath.interfaces.iter().map(|glob| WildMatch::new(glob)).collect();
+        let (uplinks, links, first_queries) = Default::default();
+        Self { path, hooks, patterns, node: settings.node.clone(), uplinks, links, first_queries }
     }
 
     pub fn pins(&self) -> &PinDir {
@@ -86,6 +90,10 @@ impl Attacher {
 
     async fn list(&mut self) -> Result<(), Error> {
         let mut present = Link::list().await?;
+        self.uplinks = network::uplinks(&self.node.local_ips).unwrap_or_else(|error| {
+            warn!("{error}");
+            Vec::new()
+        });
         let indices: BTreeSet<u32> = present.iter().map(|link| link.index).collect();
         let known = self.hooks.links().into_iter().chain(self.links.keys().copied());
         for gone in known.filter(|index| !indices.contains(index)).collect::<Vec<_>>() {
@@ -101,7 +109,9 @@ impl Attacher {
     }
 
     async fn consider(&mut self, link: Link) -> Result<(), Error> {
-        if EBPF_CNI_LINKS.contains(&link.name.as_str()) && self.path.writer.bar_detours(&self.path.maps)? {
+        if EBPF_CNI_LINKS.contains(&link.name.as_str())
+            && self.path.writer.bar_detours(&self.path.maps)?
+        {
             warn!("failover and interception are off: {} shows an eBPF network plugin", link.name);
         }
         if !self.wants(&link) {
@@ -120,7 +130,7 @@ impl Attacher {
         match link.kind {
             LinkKind::Other => false,
             _ if !self.patterns.is_empty() => self.patterns.iter().any(|it| it.matches(&link.name)),
-            kind => kind != LinkKind::Ethernet,
+            kind => kind != LinkKind::Ethernet && !self.uplinks.contains(&link.index),
         }
     }
 
@@ -146,7 +156,7 @@ impl Attacher {
                 Ok(State::LeftToUserspace)
             }
             Attach::TooEarly => {
-                let asked = first_query(index, self.port)?;
+                let asked = first_query(index, self.node.port)?;
                 Ok(State::AwaitingQuery(self.first_queries.spawn(async move {
                     asked.await;
                     index
@@ -182,14 +192,16 @@ impl Attacher {
         if !self.hooks.are_pinned() {
             self.hooks.pin()?;
         }
-        let in_force: BTreeSet<Attachment> = self.pins().layout().attachments().into_iter().collect();
+        let in_force: BTreeSet<Attachment> =
+            self.pins().layout().attachments().into_iter().collect();
         let needs_repair = |(link, state): &&(Link, State)| match state {
             State::Attached => (self.hooks.wanted_on(link))
                 .any(|hook| !in_force.contains(&Attachment { link: link.index, hook })),
             State::Failed => true,
             State::AwaitingQuery(_) | State::LeftToUserspace => false,
         };
-        let broken: Vec<u32> = self.links.values().filter(needs_repair).map(|it| it.0.index).collect();
+        let broken: Vec<u32> =
+            self.links.values().filter(needs_repair).map(|it| it.0.index).collect();
         for index in broken {
             self.attach_again(index, false).await;
         }

@@ -97,7 +97,8 @@ impl Kernel {
                     attached: 0.into(),
                     restored: 0.into(),
                 });
-                let keeper = Keeper::keep(path.clone(), Hooks::new(programs)?, diagnostics, settings);
+                let keeper =
+                    Keeper::keep(path.clone(), Hooks::new(programs)?, diagnostics, settings);
                 (Ok(path), keeper?, events)
             }
             Err(absence) => (Err(absence), Keeper::clear(pins)?, None),
@@ -206,7 +207,8 @@ impl Path {
 }
 
 fn load(pins: &PinDir, mode: DatapathMode) -> Result<(Programs, Maps), Error> {
-    let programs = Programs::load(pins, mode == DatapathMode::Xdp, tracing::enabled!(Level::DEBUG))?;
+    let programs =
+        Programs::load(pins, mode == DatapathMode::Xdp, tracing::enabled!(Level::DEBUG))?;
     Ok((programs, Maps::open(pins)?))
 }
 

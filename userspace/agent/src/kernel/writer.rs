@@ -157,7 +157,9 @@ impl Writer {
             })
             .count();
         if left_out > 0 {
-            warn!("{left_out} hosts answers do not fit the kernel's maps, and enter them when asked");
+            warn!(
+                "{left_out} hosts answers do not fit the kernel's maps, and enter them when asked"
+            );
         }
 
         let mut state = lock(&self.state);
@@ -184,7 +186,8 @@ impl Writer {
             let known = state.index.find(key);
             if known.is_some_and(|(its_class, _)| its_class != class) {
                 maps.answers.delete(class, key);
-            } else if !head.replay.is_fresh(now) && known.is_none_or(|(_, at)| at == head.replay.stored_at)
+            } else if !head.replay.is_fresh(now)
+                && known.is_none_or(|(_, at)| at == head.replay.stored_at)
                 || key != state.key(head.variant, answer.question())
                 || goes(&answer, state.index.is_permanent(key))
             {

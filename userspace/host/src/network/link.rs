@@ -105,8 +105,8 @@ impl Links {
 
     /// The indexes of the links by which other machines reach the node: those of its default
     /// routes. Left out are a bridge, which may carry pods too, and a link that itself has one of
-    /// the plan's addresses, which the operator then means to serve.
-    pub fn uplinks(&mut self, plan: &Plan) -> Result<Vec<u32>, Error> {
+    /// the `served` addresses, which the operator then means to serve.
+    pub fn uplinks(&mut self, served: &[IpAddr]) -> Result<Vec<u32>, Error> {
         let mut find = || {
             let mut uplinks = Vec::new();
             for ip in FAR_AWAY {
@@ -117,8 +117,7 @@ impl Links {
                     kind => kind.is_some_and(|kind| kind.to_string() == "openvswitch"),
                 };
                 let is_loopback = index == 1;
-                let serves =
-                    self.addresses(index)?.iter().any(|(ip, _)| plan.addresses.contains(ip));
+                let serves = self.addresses(index)?.iter().any(|(ip, _)| served.contains(ip));
                 if !(is_switch || is_loopback || serves || uplinks.contains(&index)) {
                     uplinks.push(index);
                 }

@@ -162,8 +162,11 @@ impl Network {
     }
 
     fn write_table(&mut self) -> Result<(), Error> {
-        let uplinks =
-            if self.plan.serve_outside { Vec::new() } else { self.links.uplinks(&self.plan)? };
+        let uplinks = if self.plan.serve_outside {
+            Vec::new()
+        } else {
+            self.links.uplinks(&self.plan.addresses)?
+        };
         let written = self.table.write(&self.plan, &uplinks, self.draining);
         written.map_err(failed(Part::Rule, "keep DNS out of conntrack with nftables"))
     }
@@ -209,6 +212,11 @@ impl Keeper {
             warn!("{error}");
         }
     }
+}
+
+/// The indexes of the links by which other machines reach a node that serves these addresses.
+pub fn uplinks(served: &[IpAddr]) -> Result<Vec<u32>, Error> {
+    Links::open()?.uplinks(served)
 }
 
 /// Removes every link, address and rule that daemons have left, whatever their flags were. An
