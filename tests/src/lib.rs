@@ -5,6 +5,7 @@
 //! `tests/node/harness.rs` shows each part in use.
 
 mod client;
+pub mod cluster;
 mod daemon;
 mod libc_probe;
 mod message;

@@ -43,20 +43,25 @@ impl Handles {
 impl Namespace {
     #[expect(clippy::new_without_default, reason = "it makes namespaces")]
     pub fn new() -> Self {
-        let namespace = Self(Arc::new(on_own_thread(|| {
+        let namespace = Self::in_network("/proc/thread-self/ns/net".as_ref());
+        namespace.sysctl("net.ipv6.conf.default.accept_dad", "0");
+        namespace.ip("link set lo up");
+        namespace
+    }
+
+    /// Has private files, but the network that `path` names, such as that of a cluster's pod.
+    pub(crate) fn in_network(path: &Path) -> Self {
+        Self(Arc::new(on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS)
                 .expect("making namespaces takes root: use `cargo xtask test`");
             furnish().expect("mounting private directories");
             let open = |path| File::open(path).expect(path);
             Handles {
-                network: open("/proc/thread-self/ns/net"),
+                network: File::open(path).expect("a network namespace"),
                 mounts: open("/proc/thread-self/ns/mnt"),
                 root: open("/"),
             }
-        })));
-        namespace.sysctl("net.ipv6.conf.default.accept_dad", "0");
-        namespace.ip("link set lo up");
-        namespace
+        })))
     }
 
     /// Runs `work` on a thread inside. Sockets and threads that it makes stay inside.

@@ -4,6 +4,8 @@ mod build_ebpf;
 mod cargo;
 mod dist;
 mod guest;
+mod image;
+mod manifests;
 mod shell;
 mod test;
 mod tools;
@@ -16,6 +18,10 @@ use clap::Parser;
 enum Verb {
     /// Packs the static binary into target/dist
     Dist,
+    /// Writes the container image as an OCI archive, with no container engine
+    Image(image::Args),
+    /// Generates deploy/manifests from the chart
+    Manifests(manifests::Args),
     /// Runs the tests
     Test(test::Args),
     /// Builds the eBPF programs, and installs what that takes
@@ -28,6 +34,8 @@ fn main() -> Result<()> {
     std::env::set_current_dir(shell::workspace())?;
     match Verb::parse() {
         Verb::Dist => dist::run(),
+        Verb::Image(args) => image::run(args),
+        Verb::Manifests(args) => manifests::run(args),
         Verb::Test(args) => test::run(args),
         Verb::BuildEbpf(args) => build_ebpf::run(args),
         Verb::Tools(args) => tools::run(args),

@@ -55,7 +55,7 @@ pub fn run(args: Args) -> Result<()> {
         chosen => chosen.contains(&kernel),
     };
     let guests: Vec<_> = GUESTS.into_iter().filter(|guest| runs_on(guest.0)).collect();
-    tools::install(&[Use::Demo, Use::Test])?;
+    tools::install(&[Use::Demo, Use::Test, Use::Deploy])?;
     if !guests.is_empty() {
         tools::install(&[Use::Guest])?;
     }

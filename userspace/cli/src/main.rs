@@ -7,7 +7,7 @@ use clap::Parser;
 
 #[derive(Parser)]
 #[command(version, about)]
-#[expect(clippy::large_enum_variant, reason = "there is one, at start-up")]
+#[allow(clippy::large_enum_variant, reason = "there is one, at start-up")]
 enum Command {
     /// Run the cluster-wide jobs: the webhook, HostConfig rollouts, kube-dns replicas
     Controller(controller::Args),

@@ -2,7 +2,7 @@
 
 use super::Source::{Conda, Installed, Unpacked};
 use super::Tool;
-use super::Use::{Bench, Demo, Ebpf, Guest, Test};
+use super::Use::{Bench, Demo, Deploy, Ebpf, Guest, Test};
 
 #[rustfmt::skip]
 pub const TOOLS: &[Tool] = &[
@@ -26,9 +26,11 @@ pub const TOOLS: &[Tool] = &[
     Tool(Test, Conda, "coredns=1.8.4", &["coredns"]),
     Tool(Test, Conda, "etcd=3.4.16", &["etcd"]),
     Tool(Test, Conda, "kubernetes-client=1.34.3", &["kubectl"]),
-    Tool(Test, Conda, "kubernetes-helm", &["helm"]),
     Tool(Test, Conda, "kubernetes-node=1.34.3", &["kube-proxy", "kubelet"]),
     Tool(Test, Conda, "kubernetes-server=1.34.3", &["kube-apiserver", "kube-controller-manager", "kube-scheduler"]),
+
+    Tool(Deploy, Conda, "actionlint", &["actionlint"]),
+    Tool(Deploy, Conda, "kubernetes-helm", &["helm"]),
 
     Tool(Guest, Unpacked, "linux-image-cloud-amd64", &[]),
     Tool(Guest, Unpacked, "linux-image-6.12-cloud-amd64", &[]),

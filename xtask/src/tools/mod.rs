@@ -25,6 +25,7 @@ pub enum Use {
     Ebpf,
     Demo,
     Test,
+    Deploy,
     Guest,
     Bench,
 }

@@ -1,6 +1,6 @@
 //! The webhook's flags.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
 use anyhow::{Result, bail};
 use clap::ArgAction;
@@ -10,6 +10,8 @@ use nodedns_cluster::{
 };
 
 use super::Jobs;
+
+const PORT: u16 = 9443;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Webhook")]
@@ -22,9 +24,9 @@ pub struct WebhookArgs {
     #[arg(long, value_name = "NAME", default_value = "nodedns-webhook")]
     webhook_name: String,
 
-    /// Where to serve reviews
-    #[arg(long, value_name = "IP:PORT", default_value = "[::]:9443")]
-    webhook_listen: SocketAddr,
+    /// The address on whose port 9443 reviews are served
+    #[arg(long, value_name = "IP", env = "POD_IP", default_value = "0.0.0.0")]
+    webhook_address: IpAddr,
 
     /// The cache's address: a pod's first nameserver
     #[arg(long, value_name = "IP", default_value = "169.254.20.10")]
@@ -77,7 +79,7 @@ impl WebhookArgs {
             bail!("{search:?} is not a valid search domain: see --searches and --cluster-domain");
         }
         let objects = NamespacedName { namespace: namespace.into(), name: self.webhook_name };
-        let endpoint = Endpoint { listen: self.webhook_listen, objects };
+        let endpoint = Endpoint { listen: (self.webhook_address, PORT).into(), objects };
         let serving = webhook::run(client.clone(), endpoint, injection);
         jobs.spawn(async { match serving.await? {} });
         Ok(())

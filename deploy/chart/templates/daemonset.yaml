@@ -1,0 +1,129 @@
+{{- $hosts := include "nodedns.hosts.enabled" . }}
+{{- $etcHosts := and $hosts .Values.hosts.etcHosts }}
+{{- $clusterDNS := include "nodedns.clusterDNS" . }}
+{{- /* YAML reads a bare `off` as false. */}}
+{{- $datapath := .Values.datapath | default "off" }}
+{{- if and .Values.clusterDNS.intercept (or .Values.clusterDNS.own (eq $datapath "off")) }}
+{{- fail "clusterDNS.intercept works with neither clusterDNS.own nor datapath: off" }}
+{{- end -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "nodedns.metadata" (list . "nodedns" "cache") | nindent 2 }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "nodedns.metadata" (list . "nodedns" "cache") | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "nodedns.selector" "cache" | nindent 6 }}
+  minReadySeconds: {{ .Values.minReadySeconds }}
+  updateStrategy:
+    {{- if eq .Values.updateStrategy.type "OnDelete" }}
+    type: OnDelete
+    {{- else }}
+    {{- toYaml .Values.updateStrategy | nindent 4 }}
+    {{- end }}
+  template:
+    metadata:
+      labels: {{- include "nodedns.selector" "cache" | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      hostNetwork: true
+      dnsPolicy: Default
+      serviceAccountName: nodedns
+      automountServiceAccountToken: {{ not (empty $hosts) }}
+      {{- include "nodedns.placement" (list . .Values) | nindent 6 }}
+      containers:
+        # No ports are declared: they would keep a new pod from starting beside the old one.
+        - name: nodedns
+          {{- include "nodedns.image" . | nindent 10 }}
+          args:
+            - run
+            {{- if .Values.clusterDNS.own }}
+            - --localip={{ join "," .Values.localAddresses }},{{ $clusterDNS }}
+            - --cluster-dns={{ include "nodedns.serviceAddresses" (list . "kube-dns-upstream") }}
+            {{- else }}
+            - --localip={{ join "," .Values.localAddresses }}
+            - --cluster-dns={{ $clusterDNS }}
+            {{- end }}
+            {{- if .Values.clusterDNS.intercept }}
+            - --intercept={{ $clusterDNS }}
+            {{- end }}
+            - --cluster-domain={{ .Values.clusterDomain }}
+            {{- range .Values.domainAliases }}
+            - --domain-alias={{ . }}
+            {{- end }}
+            {{- if .Values.corefile }}
+            - --conf=/etc/nodedns/Corefile
+            {{- else }}
+            {{- with .Values.upstreams }}
+            - {{ printf "--upstream=%s" (join "," .) | quote }}
+            {{- end }}
+            - --max-ttl={{ int .Values.cache.maxTTL }}
+            - --max-denial-ttl={{ int .Values.cache.maxDenialTTL }}
+            - --max-stale={{ int .Values.cache.maxStale }}
+            {{- end }}
+            {{- if $hosts }}
+            - --hosts-configmap={{ .Release.Namespace }}/{{ .Values.hosts.configMap }}
+            {{- end }}
+            {{- if $etcHosts }}
+            - --etc-hosts=/host/etc/hosts
+            {{- end }}
+            - --datapath={{ $datapath }}
+            {{- range .Values.interfaces }}
+            - {{ printf "--interface=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if and .Values.clusterDNS.own (ne $clusterDNS "$(KUBE_DNS_SERVICE_HOST)") }}
+          env:
+            # Tells the daemon which local addresses it must give back to kube-proxy.
+            - name: KUBE_DNS_SERVICE_HOST
+              value: {{ quote $clusterDNS }}
+          {{- end }}
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if .Values.privileged }}
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            seccompProfile: {type: RuntimeDefault}
+            capabilities:
+              drop: [ALL]
+              add: [BPF, NET_ADMIN, NET_BIND_SERVICE, NET_RAW, PERFMON]
+            {{- end }}
+          {{- $health := dict "host" (first .Values.localAddresses) "port" 8080 "path" "/health" }}
+          startupProbe:
+            httpGet: {{ toJson $health }}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {{ toJson $health }}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {{ toJson $health }}
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.resources | nindent 12 }}
+          volumeMounts:
+            - {name: bpffs, mountPath: /sys/fs/bpf}
+            - {name: run, mountPath: /run/nodedns}
+            {{- if .Values.corefile }}
+            - {name: corefile, mountPath: /etc/nodedns, readOnly: true}
+            {{- end }}
+            {{- /* The directory allows an atomic rename; without privileges the file alone is lent. */}}
+            {{- $etc := ternary "/etc" "/etc/hosts" .Values.privileged }}
+            {{- if $etcHosts }}
+            - {name: etc-hosts, mountPath: /host{{ $etc }}}
+            {{- end }}
+      volumes:
+        - {name: bpffs, hostPath: {path: /sys/fs/bpf}}
+        - {name: run, emptyDir: {}}
+        {{- if .Values.corefile }}
+        - {name: corefile, configMap: {name: nodedns}}
+        {{- end }}
+        {{- if $etcHosts }}
+        - {name: etc-hosts, hostPath: {path: {{ $etc }}}}
+        {{- end }}

@@ -1,0 +1,98 @@
+image:
+  # No image is published. Build one with `cargo xtask image` and push it to your registry.
+  repository: localhost/nodedns
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The addresses that every node owns and serves. The webhook gives pods the first.
+localAddresses: [169.254.20.10]
+
+clusterDomain: cluster.local
+# Other names of the cluster's domain.
+domainAliases: []
+
+clusterDNS:
+  # The addresses of the cluster DNS Service. Empty means those of the Service named below.
+  addresses: []
+  service: {namespace: kube-system, name: kube-dns}
+  # Serve pods' queries to those addresses on the node, with no change to pods. Needs eBPF.
+  intercept: false
+  # Own those addresses, as NodeLocal DNSCache does. Not for kube-proxy's IPVS mode.
+  own: false
+  # The cluster DNS pods, for the Service kube-dns-upstream that `own` creates.
+  # Empty means the selector of the Service named above, else k8s-app=kube-dns.
+  selector: {}
+
+# Resolvers for names outside the cluster, as IP or IP:PORT. Empty means cluster DNS.
+upstreams: []
+
+# In seconds.
+cache: {maxTTL: 30, maxDenialTTL: 5, maxStale: 3600}
+
+# Replaces the built-in zones, `upstreams` and `cache`. The probes need `health` on port 8080 of
+# the first local address, and the metrics Service needs `prometheus :9253`.
+corefile: ""
+
+hosts:
+  # Serve the hosts ConfigMap. Setting `entries` also turns this on.
+  enabled: false
+  # In the release's namespace. The chart creates it only if `entries` is set.
+  configMap: updater-config
+  # A list of {domain, ip, disabled}.
+  entries: null
+  # Also keep the entries in each node's /etc/hosts, which image pulls use.
+  etcHosts: true
+
+# auto, tc, xdp or off.
+datapath: auto
+# Globs for the links to attach to. Empty means pod links and loopback.
+interfaces: []
+# More flags for `nodedns run`.
+extraArgs: []
+
+# false grants only the capabilities listed in docs/security.md.
+privileged: true
+
+# The limit counts the eBPF maps, which the kernel charges to the container that fills them.
+resources:
+  requests: {cpu: 25m, memory: 64Mi}
+  limits: {memory: 256Mi}
+nodeSelector: {kubernetes.io/os: linux}
+affinity: {}
+tolerations: [{operator: Exists}]
+podAnnotations: {}
+priorityClassName: system-node-critical
+# The new pod starts beside the old one and takes over its cache.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
+# The old pod can answer the new pod's probes, so the new one must also stay up this long.
+minReadySeconds: 10
+
+metrics:
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+
+webhook:
+  enabled: true
+  # Whether cluster DNS is a pod's second nameserver. musl asks both at once, so `auto` leaves it
+  # out when the node knows names that cluster DNS does not: aliases, hosts, upstreams, a Corefile.
+  fallback: auto
+  # Empty means kubelet's list for `clusterDomain`. {namespace} stands for the pod's.
+  searches: []
+  # resolv.conf options. Set one to null to leave it out, or to "" if it takes no value.
+  options: {ndots: 3, attempts: 2, timeout: 1}
+  # Besides the release's own.
+  forbiddenNamespaces: [kube-system, cprom-system, cce-monitor]
+
+# The Deployment that runs the webhook.
+controller:
+  replicas: 2
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {kubernetes.io/os: linux}
+  affinity: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical

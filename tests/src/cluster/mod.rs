@@ -1,0 +1,170 @@
+//! Real Kubernetes in namespaces: a [`ControlPlane`] alone, or a [`Cluster`] with two nodes.
+//! Nothing in either has a route out, and all of it goes when the value is dropped.
+
+mod cgroups;
+mod control_plane;
+pub mod images;
+mod machine;
+mod node;
+
+use std::{
+    fmt::Display,
+    ops::{Deref, DerefMut},
+    process::Command,
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+pub use control_plane::ControlPlane;
+pub use machine::{Machine, Service};
+use serde_json::{Value, json};
+
+use crate::Namespace;
+
+pub const CONTROL_ADDRESS: &str = "10.250.0.1";
+pub const KUBE_DNS: &str = "10.96.0.10";
+/// The outside resolver gives this address for every name under `outside.example`.
+pub const OUTSIDE_ADDRESS: &str = "192.0.2.80";
+const SERVICE_RANGE: &str = "10.96.0.0/16";
+const POD_RANGE: &str = "10.244.0.0/16";
+
+/// The CNI plugin and kube-proxy's mode.
+#[derive(Clone, Copy, Debug)]
+pub enum Network {
+    PtpIptables,
+    BridgeNftables,
+}
+
+/// `node-1` and `node-2`, with CoreDNS behind the kube-dns Service and an outside resolver.
+pub struct Cluster {
+    pub nodes: [Machine; 2],
+    plane: ControlPlane,
+}
+
+impl Cluster {
+    pub fn start(network: Network) -> Self {
+        let plane = ControlPlane::start();
+        start_controllers(&plane);
+        start_outside_resolver(&plane.machine);
+        let archives = images::write(plane.machine.scratch());
+        let nodes = thread::scope(|scope| {
+            let (plane, archives) = (&plane, &archives);
+            [1, 2]
+                .map(|number| scope.spawn(move || node::start(number, network, plane, archives)))
+                .map(|starting| starting.join().unwrap())
+        });
+        for (number, other) in [(1, &nodes[1]), (2, &nodes[0])] {
+            let route =
+                format!("ip route add {} via {}", node::pod_range(number), node::address(number));
+            other.run(&route);
+            plane.machine.run(&route);
+        }
+
+        let cluster = Self { nodes, plane };
+        cluster.apply(format!("{}---\n{}", include_str!("kube-dns.yaml"), kube_dns_service()));
+        until("the nodes to register", || cluster.try_kubectl("get node node-1 node-2"));
+        cluster.kubectl("wait --for=condition=Ready --timeout=3m node --all");
+        cluster.kubectl("rollout status -n kube-system --timeout=3m deployment/coredns");
+        cluster
+    }
+
+    /// A running pod's network and resolv.conf, for clients and C libraries to use.
+    pub fn pod(&self, namespace: &str, name: &str) -> Namespace {
+        let pod = self.get(&format!("pod -n {namespace} {name}"));
+        let node = self.nodes.iter().find(|node| pod["spec"]["nodeName"] == *node.name).unwrap();
+        let container = pod["status"]["containerStatuses"][0]["containerID"].as_str().unwrap();
+        let id = container.trim_start_matches("containerd://");
+        let task = format!("/run/containerd/io.containerd.runtime.v2.task/k8s.io/{id}");
+        let process = format!("/proc/{}", node.read(&format!("{task}/init.pid")).unwrap());
+        let inside = Namespace::in_network(&node.path(&format!("{process}/ns/net")));
+        let resolv_conf = node.read(&format!("{process}/root/etc/resolv.conf")).unwrap();
+        inside.write("/etc/resolv.conf", resolv_conf);
+        inside
+    }
+}
+
+impl Deref for Cluster {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        &self.plane
+    }
+}
+
+impl DerefMut for Cluster {
+    fn deref_mut(&mut self) -> &mut ControlPlane {
+        &mut self.plane
+    }
+}
+
+/// The Service through which the chart finds cluster DNS. A [`Cluster`] has it already.
+pub fn kube_dns_service() -> Value {
+    let port = |name: &str| json!({ "name": name, "port": 53, "protocol": name.to_uppercase() });
+    let labels = json!({ "k8s-app": "kube-dns" });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": { "name": "kube-dns", "namespace": "kube-system", "labels": labels },
+        "spec": { "clusterIP": KUBE_DNS, "selector": labels, "ports": [port("udp"), port("tcp")] },
+    })
+}
+
+fn start_controllers(plane: &ControlPlane) {
+    let flags = format!(
+        "--kubeconfig {} --leader-elect=false --secure-port 0",
+        plane.kubeconfig().display()
+    );
+    plane.machine.keep_running(&format!("kube-scheduler {flags}"));
+    // Not the node lifecycle controller: on a busy computer it would evict pods.
+    plane.machine.keep_running(&format!(
+        "kube-controller-manager {flags} --root-ca-file {} --flex-volume-plugin-dir /run/volumes \
+         --controllers daemonset,deployment,replicaset,endpointslice,garbagecollector,namespace,\
+         podgc,root-ca-cert-publisher,serviceaccount",
+        plane.certificate().display(),
+    ));
+}
+
+fn start_outside_resolver(machine: &Machine) {
+    let corefile = format!(
+        r#". {{
+            bind {CONTROL_ADDRESS}
+            template IN A outside.example {{
+                answer "{{{{ .Name }}}} 300 IN A {OUTSIDE_ADDRESS}"
+            }}
+            template IN ANY outside.example {{
+                authority "example. 300 IN SOA ns.example. admin.example. 1 1 1 1 300"
+            }}
+            template IN ANY . {{
+                rcode NXDOMAIN
+                authority ". 300 IN SOA ns.example. admin.example. 1 1 1 1 300"
+            }}
+        }}"#
+    );
+    machine.write("/run/Corefile", corefile);
+    machine.keep_running("coredns -conf /run/Corefile");
+}
+
+/// Repeats `attempt` until it succeeds, and panics with its last error after three minutes.
+#[track_caller]
+pub fn until<T, E: Display>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(error) => {
+                assert!(Instant::now() < deadline, "gave up waiting for {what}: {error:#}")
+            }
+        }
+        thread::sleep(Duration::from_millis(200));
+    }
+}
+
+/// The output of a command that succeeds, or what it complained of.
+pub fn stdout_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let (stdout, stderr) = (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+    let words: Vec<_> = command.get_args().skip_while(|word| *word != "--").collect();
+    ensure!(output.status.success(), "{words:?}: {}\n{stdout}{stderr}", output.status);
+    Ok(stdout)
+}

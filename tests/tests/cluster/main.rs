@@ -1,0 +1,3 @@
+//! The chart, the controller and the daemon on real Kubernetes.
+
+mod webhook;
