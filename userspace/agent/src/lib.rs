@@ -1,3 +1,43 @@
 //! The daemon: listeners, upstreams, reload, metrics and the map writer.
+//!
+//! Queries are served by one thread a core. Everything else happens on the thread that
+//! calls [`run`], through the [`Daemon`] handle.
 
+pub mod clock;
+mod daemon;
+mod flights;
+mod framing;
+mod generation;
 pub mod kernel;
+mod lifecycle;
+pub mod observe;
+mod shares;
+mod sockets;
+mod upstream;
+mod worker;
+
+use std::io;
+use std::net::SocketAddr;
+
+pub use daemon::Daemon;
+pub use generation::Generation;
+pub use lifecycle::run;
+pub use upstream::{Group, Health, Peer, TlsError, Upstreams};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+    #[error("cannot start: {0}")]
+    Start(io::Error),
+    #[error("a query thread has stopped")]
+    ThreadStopped,
+    #[error(transparent)]
+    Kernel(#[from] kernel::Error),
+    #[error(transparent)]
+    Network(#[from] nodedns_host::network::Error),
+    #[error(transparent)]
+    Scopes(#[from] nodedns_resolver::TooManyScopes),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}

@@ -150,6 +150,11 @@ impl Answer {
         self.add_hits(hits);
     }
 
+    /// Whether it is fresh and wants no refresh. Nothing replaces an answer until that ends.
+    pub(crate) fn is_current(&self, now: u64) -> bool {
+        self.replay().is_fresh(now) && !self.replay().wants_refresh(now)
+    }
+
     /// True for the first caller alone.
     pub(crate) fn claim_refresh(&self) -> bool {
         let asked = &self.head().refresh_asked;

@@ -69,10 +69,7 @@ impl Cache {
         let key = self.hasher.hash_one(question);
         let slot = &mut hot.slots[key as usize % Hot::SLOTS];
         let held = slot.answer.as_ref().filter(|answer| answer.answers(question));
-        // An answer is replaced only once it has expired or wants a refresh.
-        let current =
-            |answer: &Answer| answer.replay().is_fresh(now) && !answer.replay().wants_refresh(now);
-        if slot.uncounted < Hot::USES && held.is_some_and(current) {
+        if slot.uncounted < Hot::USES && held.is_some_and(|answer| answer.is_current(now)) {
             slot.uncounted += 1;
             return slot.answer.as_ref();
         }
@@ -92,9 +89,9 @@ impl Cache {
         self.answers.peek(&self.hasher.hash_one(question)).filter(|answer| answer.answers(question))
     }
 
-    /// Keeps the answer to `question` from looking cold while the kernel serves it.
-    pub fn touch(&self, question: &Question) {
-        self.answers.get(&self.hasher.hash_one(question));
+    /// Like [`Self::peek`], but marks the answer as in use.
+    pub(crate) fn touch(&self, question: &Question) -> Option<Answer> {
+        self.answers.get(&self.hasher.hash_one(question)).filter(|answer| answer.answers(question))
     }
 
     pub(crate) fn insert(&self, question: &Question, answer: Answer) {

@@ -32,6 +32,7 @@ pub(crate) fn write(question: &Question, response: &Response) -> Option<Written>
         | flag::QR
         | flag::RA
         | bit(response.authoritative, flag::AA)
+        | bit(response.truncated, flag::TC)
         | bit(response.authentic, flag::AD);
 
     let mut writer = Writer { out: Vec::with_capacity(512), known: HashMap::with_capacity(14) };

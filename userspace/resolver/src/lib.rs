@@ -15,6 +15,7 @@ mod question;
 mod reply;
 mod resolver;
 mod response;
+mod retry;
 pub mod wire;
 mod zones;
 
@@ -27,4 +28,5 @@ pub use question::Question;
 pub use reply::Style;
 pub use resolver::{Resolver, Step};
 pub use response::{Origin, Record, Response, Section};
+pub use retry::{Attempt, Next, Report, Retries};
 pub use zones::{Scope, TooManyScopes, Zone};

@@ -48,7 +48,7 @@ impl Lifetime {
 
         // Without an SOA, upstream has not said how long its denial holds (RFC 2308 5).
         let undated = denial && !has_soa && response.origin == Origin::Forward;
-        if undated || any_holds(&retention.disabled, question.name()) {
+        if undated || response.truncated || any_holds(&retention.disabled, question.name()) {
             return Self::NONE;
         }
         let life = shortest_ttl(&response.records).unwrap_or(retention.max_ttl).min(MAX_LIFE);

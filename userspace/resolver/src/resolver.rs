@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures::FutureExt;
 use nodedns_abi::SECOND;
@@ -23,7 +23,8 @@ pub struct Resolver {
     scopes: Vec<Scope>,
     listeners: BTreeMap<SocketAddr, u8>,
     cache: Arc<Cache>,
-    retired: AtomicBool,
+    /// When other settings began to replace these, else the end of time.
+    retired_at: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -38,7 +39,7 @@ impl Resolver {
     pub fn new(settings: Arc<Settings>, cache: Arc<Cache>) -> Result<Self, TooManyScopes> {
         let (scopes, listeners) = Scope::all(&settings)?;
         cache.resize(&settings);
-        Ok(Self { settings, scopes, listeners, cache, retired: false.into() })
+        Ok(Self { settings, scopes, listeners, cache, retired_at: u64::MAX.into() })
     }
 
     pub fn settings(&self) -> &Arc<Settings> {
@@ -78,8 +79,9 @@ impl Resolver {
             return reply(Outcome::Failed(Failure::Rejected(rcode)));
         }
         let question = &query.question;
-        let prefetch = zone.server.cache.as_ref().and_then(|cache| cache.prefetch);
+        let prefetch = zone.prefetch();
         let cached = self.cache.find(&mut recent.hot, question, prefetch, now);
+        let cached = cached.filter(|answer| self.recognises(answer));
         if let Some(answer) = cached.filter(|answer| answer.replay().is_fresh(now)) {
             let refresh = answer.replay().wants_refresh(now)
                 && prefetch.is_some_and(|prefetch| answer.hits() >= prefetch.hits)
@@ -142,9 +144,22 @@ impl Resolver {
         Outcome::New(answer)
     }
 
+    /// Keeps an answer that the kernel serves from looking cold here, and tells whether it has had
+    /// enough hits to be fetched anew.
+    pub fn note_kernel_hits(&self, zone: &Zone, question: &Question, hits: u32) -> bool {
+        let hits =
+            hits.saturating_add(self.cache.touch(question).map_or(0, |answer| answer.hits()));
+        zone.prefetch().is_some_and(|prefetch| hits.max(1) >= prefetch.hits)
+    }
+
+    /// The cached answer, if there is no reason to fetch it anew.
+    pub fn current(&self, question: &Question, now: u64) -> Option<Answer> {
+        self.cache.peek(question).filter(|answer| self.recognises(answer) && answer.is_current(now))
+    }
+
     /// The cached answer that may stand in for one that cannot be had.
     pub fn fall_back(&self, zone: &Zone, question: &Question, now: u64) -> Option<Outcome> {
-        let answer = self.cache.peek(question).filter(|_| !self.is_retired())?;
+        let answer = self.cache.peek(question).filter(|answer| self.recognises(answer))?;
         is_usable(&answer, zone, question, now).then(|| match answer.replay().is_fresh(now) {
             true => Outcome::Hit(answer),
             false => Outcome::Stale(answer),
@@ -162,12 +177,17 @@ impl Resolver {
     }
 
     /// Keeps the fetches that are still under way from storing what they find.
-    pub fn retire(&self) {
-        self.retired.store(true, Ordering::Release);
+    pub fn retire(&self, now: u64) {
+        self.retired_at.store(now, Ordering::Release);
     }
 
     pub fn is_retired(&self) -> bool {
-        self.retired.load(Ordering::Acquire)
+        self.retired_at.load(Ordering::Acquire) != u64::MAX
+    }
+
+    /// Later settings may give a scope's id to other addresses, so their answers are not for us.
+    fn recognises(&self, answer: &Answer) -> bool {
+        answer.replay().stored_at <= self.retired_at.load(Ordering::Acquire)
     }
 
     /// A test of whether an answer made under `old` might differ under these settings. It takes

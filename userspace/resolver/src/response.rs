@@ -14,6 +14,8 @@ pub struct Response {
     pub rcode: u16,
     pub authoritative: bool,
     pub authentic: bool,
+    /// Whether even TCP could not carry all its records.
+    pub truncated: bool,
     /// In the order of their sections.
     pub records: Vec<Record>,
     pub origin: Origin,
@@ -60,7 +62,7 @@ pub(crate) struct Parts<'a> {
 impl Response {
     /// A response made on this node, of which it is the authority.
     pub fn local(origin: Origin, rcode: u16, records: Vec<Record>) -> Self {
-        Self { rcode, authoritative: true, authentic: false, records, origin }
+        Self { rcode, authoritative: true, authentic: false, truncated: false, records, origin }
     }
 
     /// Reads an upstream's message. Its OPT record gives the rcode's high bits and is dropped.
@@ -74,6 +76,7 @@ impl Response {
             rcode: header.flags & flag::RCODE,
             authoritative: header.flags & flag::AA != 0,
             authentic: header.flags & flag::AD != 0,
+            truncated: header.flags & flag::TC != 0,
             records: Vec::new(),
             origin: Origin::Forward,
         };

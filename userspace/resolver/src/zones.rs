@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use nodedns_abi::Digest;
-use nodedns_config::{Cache, Domain, ServeStale, Server, Settings, Timeouts, any_holds};
+use nodedns_config::{Cache, Domain, Prefetch, ServeStale, Server, Settings, Timeouts, any_holds};
 
 /// One zone of one server block.
 #[derive(Debug)]
@@ -42,6 +42,10 @@ impl Zone {
             ..Server::clone(&self.server)
         };
         moved == *other.server
+    }
+
+    pub(crate) fn prefetch(&self) -> Option<Prefetch> {
+        self.server.cache.as_ref()?.prefetch
     }
 
     pub(crate) fn serve_stale(&self, name: &[u8]) -> Option<ServeStale> {

@@ -1,0 +1,114 @@
+//! The order in which the daemon starts and stops.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nodedns_config::Settings;
+use nodedns_host::network::{Network, Plan};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
+
+use crate::kernel::Kernel;
+use crate::{Daemon, Error, clock};
+
+/// The kernel answers most queries, so more threads than this would only cost memory.
+const MAX_THREADS: usize = 8;
+/// How often answers that are past all use are freed.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// Longer than any query waits on an upstream that says nothing.
+const DRAIN_LIMIT: Duration = Duration::from_secs(5);
+
+/// Serves until SIGTERM, SIGINT or SIGQUIT, and then stops without losing a query.
+///
+/// `beside` starts once the daemon serves, and runs on the caller's thread until the daemon stops
+/// taking queries. It is the place for reloading, metrics and the like.
+pub async fn run(settings: Settings, beside: impl AsyncFnOnce(Daemon)) -> Result<(), Error> {
+    let told_to_stop = stop_signal().map_err(Error::Start)?;
+    allow_many_sockets();
+    let settings = Arc::new(settings);
+    let threads =
+        std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
+
+    let network = Network::prepare(plan(&settings))?;
+    let kernel = Kernel::open(&settings, threads)?;
+    let daemon = Daemon::start(settings.clone(), kernel.clone(), threads).await?;
+    let observed = daemon.clone();
+    let network = network.keep(move |event| observed.observers().network_checked(event));
+    kernel.start().await;
+    let addresses: Vec<_> = settings.listeners().iter().map(ToString::to_string).collect();
+    info!("ready on {} with {threads} threads", addresses.join(", "));
+
+    let mut background =
+        pin!(async { tokio::join!(beside(daemon.clone()), hear_kernel(&daemon), sweep(&daemon)) });
+    let serving = async {
+        told_to_stop.await;
+        info!("stopping");
+        sleep(daemon.generation().settings().endpoints.lameduck).await;
+        network.drain();
+        kernel.drain().await;
+        if timeout(DRAIN_LIMIT, daemon.drain()).await.is_err() {
+            warn!("stopping with queries unanswered");
+        }
+    };
+    let result = tokio::select! {
+        () = serving => Ok(()),
+        () = daemon.broken() => Err(Error::ThreadStopped),
+        _ = &mut background => unreachable!("sweeping never ends"),
+    };
+    daemon.exit().await;
+    network.stop();
+    result
+}
+
+fn stop_signal() -> std::io::Result<impl Future> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut quit = signal(SignalKind::quit())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = quit.recv() => {}
+        }
+    })
+}
+
+/// The usual soft limit of 1,024 is below what the limits on clients and misses allow.
+fn allow_many_sockets() {
+    let files = Resource::RLIMIT_NOFILE;
+    if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+}
+
+fn plan(settings: &Settings) -> Plan {
+    let node = &settings.node;
+    Plan {
+        addresses: node.local_ips.clone(),
+        port: node.port,
+        health_port: node.health_port,
+        interface: node.setup_interface.then(|| node.interface.clone()),
+        rules: node.setup_rules,
+        serve_outside: !settings.datapath.interfaces.is_empty(),
+        skip_teardown: node.skip_teardown,
+        sync_interval: node.sync_interval,
+    }
+}
+
+async fn hear_kernel(daemon: &Daemon) {
+    if let Some(events) = daemon.kernel().take_events()
+        && let Err(error) = events.for_each(|event| daemon.hear(event)).await
+    {
+        warn!("kernel hits are no longer logged or refreshed ahead: {error}");
+    }
+}
+
+async fn sweep(daemon: &Daemon) {
+    loop {
+        sleep(SWEEP_INTERVAL).await;
+        daemon.generation().resolver.sweep(clock::now());
+    }
+}

@@ -1,0 +1,164 @@
+//! Serves TCP clients, who may pipeline, and get each reply as soon as it is known (RFC 7766 6.2.1.1).
+
+use std::io;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use nodedns_resolver::{Asker, Outcome};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Worker;
+use super::serve::Miss;
+use super::site::Site;
+use crate::{clock, framing};
+
+/// A connection is not read while it has this many misses open, so no query on it is refused for
+/// being one of many.
+const MAX_OPEN: usize = 256;
+/// A longer query ends the connection. With padding and a signature, real ones stay under 1,000.
+const MAX_QUERY_LEN: usize = 4096;
+/// How much is read at once, and how much is gathered before it is written.
+const CHUNK: usize = 16 << 10;
+/// How long a client may pause between queries once the daemon is stopping.
+const CLOSING_IDLE: Duration = Duration::from_millis(200);
+/// The pause after a failure to accept, such as a lack of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
+
+pub(super) async fn listen(
+    worker: Rc<Worker>,
+    site: Rc<Site>,
+    listener: std::net::TcpListener,
+) -> io::Result<()> {
+    let listener = TcpListener::from_std(listener)?;
+    loop {
+        tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((stream, client)) => admit(&worker, &site, stream, client),
+                Err(_) => sleep(ACCEPT_PAUSE).await,
+            },
+            () = site.closing() => break,
+        }
+    }
+    // Closing the socket would reset the connections in its queue.
+    let listener = listener.into_std()?;
+    while let Ok((stream, client)) = listener.accept() {
+        stream.set_nonblocking(true)?;
+        admit(&worker, &site, TcpStream::from_std(stream)?, client);
+    }
+    Ok(())
+}
+
+/// A client that has had its share of connections sees this one closed at once.
+fn admit(worker: &Rc<Worker>, site: &Rc<Site>, stream: TcpStream, client: SocketAddr) {
+    let Some(place) = worker.shared.connections.take(client.ip()) else { return };
+    let (deliveries, delivered) = mpsc::unbounded_channel();
+    let connection = Connection {
+        worker: worker.clone(),
+        site: site.clone(),
+        asker: Asker { client, listener: site.address, tcp: true },
+        stream,
+        input: Vec::new(),
+        output: Vec::new(),
+        open: 0,
+        deliveries,
+    };
+    tokio::task::spawn_local(async move {
+        if let Err(error) = connection.serve(delivered).await {
+            tracing::debug!("TCP client {client}: {error}");
+        }
+        drop(place);
+    });
+}
+
+struct Connection {
+    worker: Rc<Worker>,
+    site: Rc<Site>,
+    asker: Asker,
+    stream: TcpStream,
+    input: Vec<u8>,
+    output: Vec<u8>,
+    /// Misses that have not been replied to. They bound what `deliveries` can hold.
+    open: usize,
+    deliveries: mpsc::UnboundedSender<(Rc<Miss>, Outcome)>,
+}
+
+impl Connection {
+    async fn serve(
+        mut self,
+        mut delivered: mpsc::UnboundedReceiver<(Rc<Miss>, Outcome)>,
+    ) -> io::Result<()> {
+        let timeouts = self.site.view().scope().timeouts();
+        let (mut active_at, mut patience) = (Instant::now(), timeouts.read);
+        let mut more_to_read = true;
+        loop {
+            self.take_queries()?;
+            while self.output.len() < CHUNK
+                && let Ok((miss, outcome)) = delivered.try_recv()
+            {
+                self.conclude(&miss, &outcome);
+            }
+            if !self.output.is_empty() {
+                timeout(timeouts.write, self.stream.write_all(&self.output)).await??;
+                self.output.clear();
+                self.output.shrink_to(2 * CHUNK);
+                // Only a reply buys time, so trickling bytes or junk does not.
+                (active_at, patience) = (Instant::now(), timeouts.idle);
+                continue;
+            }
+            if !more_to_read && self.open == 0 {
+                return Ok(());
+            }
+
+            let closing = self.site.is_closing();
+            let deadline = active_at + if closing { CLOSING_IDLE } else { patience };
+            self.make_room();
+            tokio::select! {
+                biased;
+                Some((miss, outcome)) = delivered.recv() => self.conclude(&miss, &outcome),
+                () = sleep_until(deadline), if self.open == 0 => return Ok(()),
+                read = self.stream.read_buf(&mut self.input), if more_to_read && self.open < MAX_OPEN => {
+                    more_to_read = read? > 0;
+                }
+                () = self.site.closing(), if !closing => active_at = Instant::now(),
+            }
+        }
+    }
+
+    /// The buffer starts small, since most clients ask once, and grows for those that fill it.
+    fn make_room(&mut self) {
+        let wanted = if self.output.capacity() > 1024 { CHUNK } else { 512 };
+        self.input.reserve_exact(wanted.max(self.input.len() + 512) - self.input.len());
+    }
+
+    fn take_queries(&mut self) -> io::Result<()> {
+        let (view, now) = (self.site.view(), clock::now());
+        let mut rest = &self.input[..];
+        while self.open < MAX_OPEN && self.output.len() < CHUNK {
+            if rest
+                .first_chunk()
+                .is_some_and(|&len| usize::from(u16::from_be_bytes(len)) > MAX_QUERY_LEN)
+            {
+                return Err(io::Error::other("the query is too long"));
+            }
+            let Some(message) = framing::next(&mut rest) else { break };
+            let serve = |out: &mut _| self.worker.serve(&view, message, &self.asker, now, out);
+            if let Some(miss) = framing::append(&mut self.output, serve) {
+                self.open += 1;
+                let deliveries = self.deliveries.clone();
+                self.worker
+                    .pursue(miss, move |_, miss, outcome| drop(deliveries.send((miss, outcome))));
+            }
+        }
+        self.input.drain(..self.input.len() - rest.len());
+        Ok(())
+    }
+
+    fn conclude(&mut self, miss: &Miss, outcome: &Outcome) {
+        self.open -= 1;
+        framing::append(&mut self.output, |out| self.worker.conclude(miss, outcome, out));
+    }
+}

@@ -1,0 +1,99 @@
+//! Serves one UDP socket.
+
+use std::cell::RefCell;
+use std::io;
+use std::net::UdpSocket;
+use std::rc::Rc;
+use std::time::Duration;
+
+use nodedns_resolver::Asker;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::Worker;
+use super::batch::{BATCH, Inbox, Outbox};
+use super::site::Site;
+use crate::{clock, sockets};
+
+/// How many full batches are read before other tasks get a turn. Reading comes first, so that under
+/// a flood it is we who choose whom to refuse, and not the socket's queue that drops at random.
+const BURST: usize = 128;
+/// For datagrams that the kernel had already picked this socket for when it was closed to new ones.
+const LINGER: Duration = Duration::from_millis(20);
+
+struct Listener {
+    site: Rc<Site>,
+    socket: AsyncFd<UdpSocket>,
+    outbox: RefCell<Outbox>,
+}
+
+pub(super) async fn listen(
+    worker: Rc<Worker>,
+    site: Rc<Site>,
+    socket: UdpSocket,
+) -> io::Result<()> {
+    let address = site.address;
+    let socket = sockets::register(socket, Interest::READABLE)?;
+    let listener = Rc::new(Listener { site, socket, outbox: Outbox::new(address).into() });
+
+    let closed = async {
+        listener.site.closing().await;
+        // A connected socket is given no datagram but its peer's. It keeps those that are queued,
+        // and can still send to anyone.
+        let _ = listener.socket.get_ref().connect(address);
+        tokio::time::sleep(LINGER).await;
+    };
+    let mut inbox = Inbox::new(address);
+    tokio::select! {
+        result = listener.serve(&worker, &mut inbox) => return result,
+        () = closed => {}
+    }
+    while listener.serve_burst(&worker, &mut inbox).is_ok_and(|full| full) {}
+    Ok(())
+}
+
+impl Listener {
+    async fn serve(self: &Rc<Self>, worker: &Rc<Worker>, inbox: &mut Inbox) -> io::Result<()> {
+        loop {
+            let mut ready = self.socket.readable().await?;
+            match self.serve_burst(worker, inbox) {
+                Ok(true) => tokio::task::yield_now().await,
+                // The queue was empty at some time since it was last reported ready, so any
+                // datagram that is in it now is reported anew.
+                Ok(false) => ready.clear_ready(),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready.clear_ready(),
+                Err(error) => {
+                    tracing::debug!("reading on {}: {error}", self.site.address);
+                    tokio::task::yield_now().await;
+                }
+            }
+        }
+    }
+
+    /// Tells whether more may be queued.
+    fn serve_burst(self: &Rc<Self>, worker: &Rc<Worker>, inbox: &mut Inbox) -> io::Result<bool> {
+        let (socket, view) = (self.socket.get_ref(), self.site.view());
+        let mut outbox = self.outbox.borrow_mut();
+        for _ in 0..BURST {
+            let now = clock::now();
+            let received = inbox.receive(socket, |message, route| {
+                let asker = Asker { client: route.client, listener: self.site.address, tcp: false };
+                let miss = outbox
+                    .push(socket, route, |out| worker.serve(&view, message, &asker, now, out));
+                let Some(miss) = miss else { return };
+                let listener = self.clone();
+                worker.pursue(miss, move |worker, miss, outcome| {
+                    let (socket, mut outbox) =
+                        (listener.socket.get_ref(), listener.outbox.borrow_mut());
+                    outbox.push(socket, route, |out| worker.conclude(&miss, &outcome, out));
+                    outbox.flush(socket);
+                });
+            })?;
+            outbox.flush(socket);
+            if received < BATCH {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

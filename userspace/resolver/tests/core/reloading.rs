@@ -1,0 +1,67 @@
+use std::sync::Arc;
+
+use nodedns_config::{Domain, HostTable, Server, Settings};
+use nodedns_resolver::Resolver;
+
+use crate::lab::{LISTENER, Lab, address, builtin, hosts};
+
+const NAMES: [&str; 3] = ["web.cluster.local", "web.corp.example", "web.example"];
+
+fn resolver(settings: Settings) -> Resolver {
+    Resolver::new(settings.into(), Arc::default()).unwrap()
+}
+
+fn domain(text: &str) -> Domain {
+    text.parse().unwrap()
+}
+
+/// Those of [`NAMES`] whose answers `edit` outdates.
+fn outdated_by(edit: impl FnOnce(&mut Settings)) -> Vec<&'static str> {
+    let mut settings = builtin();
+    edit(&mut settings);
+    let outdates = resolver(settings).outdates(&resolver(builtin()));
+    NAMES.into_iter().filter(|name| outdates(0, domain(name).wire())).collect()
+}
+
+#[test]
+fn a_reload_outdates_what_it_changes_and_no_more() {
+    assert_eq!(outdated_by(|_| {}), [""; 0]);
+    assert_eq!(outdated_by(|new| new.servers[0].loadbalance = false), [NAMES[0]]);
+    let stub = |new: &mut Settings| {
+        new.servers.push(Server { zones: vec![domain("corp.example")], ..new.servers[0].clone() });
+    };
+    assert_eq!(outdated_by(stub), [NAMES[1]]);
+    let listed = |new: &mut Settings| {
+        let mut table = HostTable::default();
+        table.insert(domain(NAMES[2]), [192, 0, 2, 1].into()).unwrap();
+        new.hosts = table.into();
+    };
+    assert_eq!(outdated_by(listed), [NAMES[2]]);
+    let bound_twice = |new: &mut Settings| {
+        new.servers.iter_mut().for_each(|server| server.binds.push([10, 96, 0, 9].into()));
+    };
+    assert_eq!(outdated_by(bound_twice), [""; 0]);
+}
+
+#[test]
+fn addresses_share_answers_only_if_they_share_all_their_blocks() {
+    let mut settings = builtin();
+    settings.servers.iter_mut().for_each(|server| server.binds.push([169, 254, 20, 11].into()));
+    settings.servers[0].binds.push([169, 254, 20, 12].into());
+    let resolver = resolver(settings);
+    let [first, twin, narrow] = [10, 11, 12]
+        .map(|host| resolver.scope(([169, 254, 20, host], LISTENER.port()).into()).unwrap());
+    assert!(first.id == twin.id && first.id != narrow.id);
+    let served = |name| narrow.zone(domain(name).wire()).served;
+    assert_eq!(NAMES.map(served), [true, false, false]);
+}
+
+#[test]
+fn retired_settings_still_answer_but_keep_nothing_new() {
+    let mut lab = Lab::new(builtin());
+    lab.ask("old.example.", &address("old.example.", 30, 1));
+    lab.resolver.retire(lab.now);
+    assert_eq!(hosts(&lab.ask("old.example.", &address("old.example.", 30, 2))), [1]);
+    assert_eq!(hosts(&lab.ask("new.example.", &address("new.example.", 30, 3))), [3]);
+    assert_eq!(lab.resolver.cache().entries(), 1);
+}
