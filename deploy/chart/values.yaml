@@ -86,7 +86,32 @@ webhook:
   # Besides the release's own.
   forbiddenNamespaces: [kube-system, cprom-system, cce-monitor]
 
-# The Deployment that runs the webhook.
+# Sysctls and ulimits from HostConfig objects. Adds a privileged agent to every node.
+hostConfig:
+  enabled: false
+  # Keys that may be set although they run programs, such as kernel.core_pattern.
+  allowedSysctls: []
+  # How long a node may be silent before it counts as unreachable.
+  reportTimeoutSeconds: 120
+  agent:
+    resources:
+      requests: {cpu: 5m, memory: 16Mi}
+      limits: {memory: 64Mi}
+    nodeSelector: {kubernetes.io/os: linux}
+    affinity: {}
+    tolerations: [{operator: Exists}]
+    priorityClassName: system-node-critical
+
+# Scale cluster DNS by the roles of the nodes.
+kubeDNSReplicas:
+  enabled: false
+  # In the namespace of clusterDNS.service.
+  deployment: coredns
+  minimum: 1
+  # Only say what would be done.
+  dryRun: false
+
+# The Deployment that runs the webhook, HostConfig rollouts and the replica rule.
 controller:
   replicas: 2
   resources:

@@ -59,5 +59,5 @@ The addresses of a Service in cluster DNS's namespace, between commas. Takes (li
 {{- end }}
 
 {{- define "nodedns.controller.enabled" -}}
-{{- if .Values.webhook.enabled }}true{{ end }}
+{{- if or .Values.webhook.enabled .Values.hostConfig.enabled .Values.kubeDNSReplicas.enabled }}true{{ end }}
 {{- end }}

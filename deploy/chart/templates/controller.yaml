@@ -31,6 +31,7 @@ spec:
             {{- if .Values.webhook.enabled }}
             {{- include "nodedns.webhook.args" . | nindent 12 }}
             {{- end }}
+            {{- with include "nodedns.nodes.args" . | trim }}{{ nindent 12 . }}{{ end }}
           env:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

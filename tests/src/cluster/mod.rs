@@ -3,6 +3,7 @@
 
 mod cgroups;
 mod control_plane;
+mod fleet;
 pub mod images;
 mod machine;
 mod node;
@@ -17,6 +18,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 pub use control_plane::ControlPlane;
+pub use fleet::{FLEET_SYSCTL, Fleet, Program, host_config};
 pub use machine::{Machine, Service};
 use serde_json::{Value, json};
 

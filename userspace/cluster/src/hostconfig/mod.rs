@@ -5,7 +5,7 @@
 //! applies what is granted, keeps it so, and reports in the assignment's status.
 
 mod agent;
-pub mod assignment;
+mod assignment;
 mod conflict;
 mod controller;
 mod duty;
@@ -13,8 +13,8 @@ mod intent;
 mod plan;
 mod rollout;
 mod selection;
-pub mod spec;
-pub mod status;
+mod spec;
+mod status;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -22,11 +22,5 @@ mod tests;
 pub use agent::Agent;
 pub use assignment::HostAssignment;
 pub use controller::Controller;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
 pub use nodedns_host::tuning::SysctlKey;
 pub use spec::HostConfig;
-
-pub fn definitions() -> [CustomResourceDefinition; 2] {
-    [HostConfig::crd(), HostAssignment::crd()]
-}
