@@ -1,4 +1,9 @@
 //! Tests on one node made of namespaces, a module a topic.
 
+mod failover;
 mod harness;
+mod intercept;
+mod kernel;
 mod network;
+mod policy;
+mod xdp;

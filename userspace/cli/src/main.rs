@@ -1,5 +1,6 @@
 //! A node-local DNS cache for Kubernetes that answers in the kernel.
 
+mod cleanup;
 mod controller;
 mod host_agent;
 
@@ -13,6 +14,8 @@ enum Command {
     Controller(controller::Args),
     /// Apply HostConfig on this node
     HostAgent(host_agent::Args),
+    /// Remove everything that `run` left on this node
+    Cleanup(cleanup::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -20,5 +23,6 @@ fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Controller(args) => controller::run(args),
         Command::HostAgent(args) => host_agent::run(args),
+        Command::Cleanup(args) => cleanup::run(args),
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use aya::programs::links::{FdLink, PinnedLink};
 use aya::programs::tc::TcAttachOptions;
-use aya::programs::{LinkOrder, ProgramError, XdpMode};
+use aya::programs::{LinkOrder, ProgramError, SchedClassifier, XdpMode};
 use aya::util::KernelVersion;
 
 use crate::classic::{self, Qdisc};
@@ -30,6 +30,17 @@ impl Method {
 
 pub(crate) fn has_tcx() -> bool {
     KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 6, 0))
+}
+
+/// The names of everyone's TCX programs on a link, in the order in which they run. It takes
+/// SYS_ADMIN.
+pub fn tcx_programs(link: &str, hook: Hook) -> Result<Vec<String>, Error> {
+    if !has_tcx() {
+        return Ok(Vec::new());
+    }
+    let (_revision, programs) = SchedClassifier::query_tcx(link, classic::direction(hook))
+        .doing(format_args!("listing the programs on {link}"))?;
+    Ok(programs.iter().map(|program| String::from_utf8_lossy(program.name()).into()).collect())
 }
 
 /// How [`Hooks::attach`] went.

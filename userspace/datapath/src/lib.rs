@@ -21,7 +21,7 @@ pub use error::Error;
 pub use events::{Diagnostics, Events};
 pub use first_query::first_query;
 pub use generation::Generation;
-pub use hooks::{Attach, Hooks, Method, retire};
+pub use hooks::{Attach, Hooks, Method, retire, tcx_programs};
 pub use links::{Link, LinkEvent, LinkKind, LinkWatch};
 pub use maps::{Counts, Maps};
 pub use pins::{Attachment, Hook, Layout, PinDir};

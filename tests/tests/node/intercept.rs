@@ -1,0 +1,72 @@
+//! Pods that ask the kube-dns Service are served by the node.
+
+use nodedns_tests::*;
+
+use crate::failover::{Cluster, assert_lossless, flow};
+use crate::kernel::admitted;
+
+fn is_served_by_the_node_while_the_daemon_runs(cluster: &Cluster, families: &[Family]) {
+    let Cluster { node, pod, upstream } = cluster;
+    // Straight to the backend, so that only the pod's queries depend on the Service.
+    let daemon = node.daemon(upstream, &format!("--intercept {KUBE_DNS}"));
+    let services = || families.iter().map(|&family| KUBE_DNS.of(family));
+    for service in services() {
+        let client = admitted(node, pod, service);
+        eventually("the daemon to be asked", || !cluster.asks_directly(&client));
+        eventually("the daemon to be asked", || !cluster.asks_directly(&pod.tcp_client(service)));
+    }
+
+    let traffic = cluster.traffic(KUBE_DNS.v4);
+    daemon.stop();
+    flow(&traffic);
+    assert_lossless(traffic);
+    let touched =
+        || [Outcome::Hit, Outcome::Intercepted, Outcome::FailedOver].map(|it| node.outcomes(it));
+    let before = touched();
+    for service in services() {
+        pod.client(service).resolve("warm.example.");
+        assert!(cluster.asks_directly(&pod.client(service)));
+        assert!(cluster.asks_directly(&pod.tcp_client(service)));
+    }
+    assert_eq!(touched(), before);
+}
+
+#[test]
+fn under_nftables() {
+    let cluster = Cluster::new(Layout::Bridge);
+    cluster.pod.offloads_off();
+    is_served_by_the_node_while_the_daemon_runs(&cluster, &Family::BOTH);
+}
+
+fn without_service() -> Cluster {
+    let node = Node::new();
+    let (upstream, pod) = (node.upstream(), node.pod());
+    Cluster { node, upstream, pod }
+}
+
+#[test]
+fn under_iptables() {
+    let cluster = without_service();
+    let (service, backend) = (KUBE_DNS.v4, cluster.upstream.ip.v4);
+    for protocol in ["udp", "tcp"] {
+        let rule =
+            format!("-d {service} -p {protocol} --dport 53 -j DNAT --to-destination {backend}");
+        cluster.node.sh(&format!("iptables-nft -t nat -A PREROUTING {rule}"));
+    }
+    is_served_by_the_node_while_the_daemon_runs(&cluster, &[Family::V4]);
+}
+
+#[test]
+fn under_ipvs() {
+    let cluster = without_service();
+    let (service, backend) = (KUBE_DNS.v4, cluster.upstream.ip.v4);
+    cluster
+        .node
+        .ip(&format!("link add kube-ipvs0 type dummy\naddress add {service}/32 dev kube-ipvs0"));
+    for protocol in ["-u", "-t"] {
+        cluster.node.sh(&format!(
+            "ipvsadm -A {protocol} {service}:53 -s rr; ipvsadm -a {protocol} {service}:53 -r {backend}:53 -m"
+        ));
+    }
+    is_served_by_the_node_while_the_daemon_runs(&cluster, &[Family::V4]);
+}

@@ -1,0 +1,72 @@
+//! Packets built by another library than ours, and run through the programs without a link.
+
+use std::net::{IpAddr, SocketAddr};
+
+use etherparse::PacketBuilder;
+use nodedns_abi::SOCKET_MARK;
+use nodedns_datapath::{Hook, Trial, trial};
+use nodedns_tests::{Family, LOCAL, Node, Pair};
+
+const CLIENT: Pair = Pair::new([10, 244, 9, 9], [0xfd00, 0x244, 0, 0, 0, 0, 0, 0x99]);
+
+#[derive(Clone, Copy)]
+pub struct End {
+    pub mac: [u8; 6],
+    pub address: SocketAddr,
+}
+
+/// A client and our address.
+#[derive(Clone, Copy)]
+pub struct Ends {
+    pub client: End,
+    pub server: End,
+}
+
+impl Ends {
+    pub fn of(family: Family) -> Self {
+        Self {
+            client: End { mac: [2, 0, 0, 0, 0, 9], address: (CLIENT.of(family), 40000).into() },
+            server: End { mac: [2, 0, 0, 0, 0, 1], address: (LOCAL.of(family), 53).into() },
+        }
+    }
+
+    pub fn query(&self, payload: &[u8]) -> Vec<u8> {
+        frame(self.client, self.server, payload)
+    }
+
+    pub fn reply(&self, payload: &[u8]) -> Vec<u8> {
+        frame(self.server, self.client, payload)
+    }
+
+    /// Shows the egress program a reply from the daemon. The caller must be inside the node.
+    pub fn admit(&self, node: &Node) {
+        trial(&node.pins().layout(), Hook::Egress, &self.reply(&[0; 20]), SOCKET_MARK, 1).unwrap();
+    }
+
+    pub fn payload<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
+        &frame[self.query(&[]).len()..]
+    }
+}
+
+fn frame(from: End, to: End, payload: &[u8]) -> Vec<u8> {
+    let ethernet = PacketBuilder::ethernet2(from.mac, to.mac);
+    let ip = match (from.address.ip(), to.address.ip()) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => ethernet.ipv4(from.octets(), to.octets(), 64),
+        (IpAddr::V6(from), IpAddr::V6(to)) => ethernet.ipv6(from.octets(), to.octets(), 64),
+        _ => panic!("the ends are of two families"),
+    };
+    let mut frame = Vec::new();
+    ip.udp(from.address.port(), to.address.port()).write(&mut frame, payload).unwrap();
+    frame
+}
+
+/// The reply that a program makes of `frame`. Checks that it otherwise hands it on untouched.
+pub fn answer(node: &Node, hook: Hook, frame: &[u8]) -> Option<Vec<u8>> {
+    let (passed, answered) = if hook == Hook::Xdp { (2, 3) } else { (-1, 7) };
+    let Trial { verdict, packet, .. } = trial(&node.pins().layout(), hook, frame, 0, 1).unwrap();
+    if verdict == answered {
+        return Some(packet);
+    }
+    assert_eq!((verdict, &packet[..]), (passed, frame));
+    None
+}

@@ -1,0 +1,131 @@
+//! Which links get the programs, and how they share them.
+
+use nodedns_datapath::{Hook, Method};
+use nodedns_tests::*;
+
+use super::{Rig, admitted};
+
+fn attached(node: &Node) -> usize {
+    node.pins().layout().attachments().iter().filter(|it| it.hook == Hook::Ingress).count()
+}
+
+fn pins(node: &Node) -> Vec<String> {
+    node.sh("ls /sys/fs/bpf/nodedns/v1/links").lines().map(Into::into).collect()
+}
+
+#[test]
+fn pods_are_served_as_they_come_and_forgotten_as_they_go() {
+    let rig = Rig::new(Layout::Ptp, "");
+    rig.admitted(Family::V4);
+    let before = pins(&rig.node);
+    for layout in [Layout::Ptp, Layout::Bridge] {
+        let pod = rig.node.pod_in(layout);
+        admitted(&rig.node, &pod, LOCAL.v6);
+        assert_eq!(pins(&rig.node).len(), before.len() + 2);
+        pod.delete();
+        eventually("the pod's pins to go", || pins(&rig.node) == before);
+    }
+}
+
+#[test]
+fn links_that_change_during_a_netlink_overrun_are_found() {
+    let rig = Rig::new(Layout::Ptp, "");
+    rig.admitted(Family::V4);
+    let Rig { node, pod: old, daemon, .. } = rig;
+    let before = pins(&node).len();
+    daemon.signal(Signal::SIGSTOP);
+    let changes = (0..2000).map(|length| {
+        format!("link set lo txqueuelen {length}\nlink set lo mtu {}\n", 2000 + length)
+    });
+    node.ip(&changes.collect::<String>());
+    let new = node.pod();
+    old.delete();
+    daemon.signal(Signal::SIGCONT);
+    eventually("the daemon to be back", || {
+        node.maps().until(nodedns_abi::Until::Alive).unwrap() > nodedns_datapath::now()
+    });
+    admitted(&node, &new, LOCAL.v4);
+    eventually("the old pod's pins to go", || pins(&node).len() == before);
+}
+
+#[test]
+fn only_the_links_named_get_programs() {
+    let node = Node::new();
+    let (upstream, chosen, other) = (node.upstream(), node.pod(), node.pod());
+    let _daemon = node.daemon(&upstream, &format!("--interface *{}", &chosen.link[1..]));
+    admitted(&node, &chosen, LOCAL.v4);
+    let (found, is_hit) = node.watching(Outcome::Hit, || {
+        [(); 3].map(|()| other.client(LOCAL.v4).resolve("warm.example."))
+    });
+    assert_eq!((&found[2][..], is_hit), (&[addresses_of("warm.example").v4][..], false));
+    assert_eq!(attached(&node), 1);
+}
+
+/// The bandwidth plugin adds an `ingress` qdisc to a pod's link some time after it appears.
+#[test]
+fn the_bandwidth_plugin_can_add_its_qdisc() {
+    let rig = Rig::new(Layout::Ptp, "");
+    let shaped = rig.node.pod();
+    // Links are seen to in order, so the shaped pod's turn is over after this.
+    admitted(&rig.node, &rig.node.pod(), LOCAL.v4);
+    rig.node.sh(&format!("tc qdisc add dev {} ingress", shaped.link));
+
+    assert_eq!(shaped.client(LOCAL.v4).resolve("a.example."), [addresses_of("a.example").v4]);
+    match Method::of_this_kernel() {
+        Method::Tcx => drop(admitted(&rig.node, &shaped, LOCAL.v4)),
+        Method::Classic => rig.daemon.wait_for_log("it has an ingress qdisc"),
+    }
+    assert!(rig.node.sh(&format!("tc qdisc show dev {}", shaped.link)).contains("qdisc ingress"));
+}
+
+#[test]
+fn filters_after_ours_see_all_that_we_do_not_answer() {
+    let node = Node::new();
+    let (upstream, pod) = (node.upstream(), node.pod());
+    let link = &pod.link;
+    node.sh(&format!(
+        "tc qdisc add dev {link} clsact
+        tc filter add dev {link} ingress prio 5 protocol ip u32 match ip dport 53 0xffff action pass"
+    ));
+    let seen = || {
+        let statistics = node.sh(&format!("tc -s filter show dev {link} ingress prio 5"));
+        let after_bytes = statistics.split_once(" bytes ").expect(&statistics).1;
+        after_bytes.split(' ').next().unwrap().parse::<u64>().unwrap()
+    };
+    let _daemon = node.daemon(&upstream, "");
+    let client = admitted(&node, &pod, LOCAL.v4);
+
+    let (seen_before, hits_before) = (seen(), node.outcomes(Outcome::Hit));
+    for name in ["warm.example.", "new.example.", "new.example."] {
+        client.resolve(name);
+    }
+    pod.client(upstream.ip.v4).resolve("direct.example.");
+    let hits = node.outcomes(Outcome::Hit) - hits_before;
+    assert!(hits > 0);
+    assert_eq!(seen() - seen_before, 4 - hits);
+}
+
+#[test]
+fn removed_programs_are_restored() {
+    let rig = Rig::new(Layout::Ptp, "");
+    rig.admitted(Family::V4);
+    let removals = match Method::of_this_kernel() {
+        Method::Tcx => [
+            "for link in /sys/fs/bpf/nodedns/v1/links/*; do bpftool link detach pinned $link; done"
+                .into(),
+            "rm -r /sys/fs/bpf/nodedns || true".into(),
+        ],
+        Method::Classic => [
+            format!("tc filter del dev {} ingress", rig.pod.link),
+            format!("tc qdisc del dev {} clsact", rig.pod.link),
+        ],
+    };
+    let restored = || {
+        rig.daemon.logs().matches(&format!("restored our programs on {},", rig.pod.link)).count()
+    };
+    for (before, removal) in removals.iter().enumerate() {
+        rig.node.sh(removal);
+        eventually("the programs to be restored", || restored() > before);
+        rig.admitted(Family::V6);
+    }
+}

@@ -1,0 +1,104 @@
+//! Cache hits answered by TC.
+
+pub mod answers;
+pub mod frames;
+mod links;
+mod maps;
+mod property;
+
+use nodedns_tests::*;
+
+/// A node with a daemon, its upstream and one pod.
+pub struct Rig {
+    pub node: Node,
+    pub upstream: Upstream,
+    pub pod: Pod,
+    pub daemon: Daemon,
+}
+
+impl Rig {
+    pub fn new(layout: Layout, flags: &str) -> Self {
+        let node = Node::new();
+        let (upstream, pod) = (node.upstream(), node.pod_in(layout));
+        let daemon = node.daemon(&upstream, flags);
+        Self { node, upstream, pod, daemon }
+    }
+
+    /// A client that the kernel has answered.
+    #[track_caller]
+    pub fn admitted(&self, family: Family) -> Client {
+        admitted(&self.node, &self.pod, LOCAL.of(family))
+    }
+}
+
+#[track_caller]
+pub fn admitted(node: &Node, pod: &Namespace, server: std::net::IpAddr) -> Client {
+    let client = pod.client(server);
+    node.kernel_hit(&client, &query("warm.example.", RecordType::A));
+    client
+}
+
+#[test]
+fn answers_on_a_routed_link() {
+    answers::all(&Rig::new(Layout::Ptp, ""), Outcome::Hit);
+}
+
+#[test]
+fn answers_on_a_bridged_link_without_offloads() {
+    let rig = Rig::new(Layout::Bridge, "");
+    rig.pod.offloads_off();
+    answers::all(&rig, Outcome::Hit);
+}
+
+#[test]
+fn answers_host_network_clients() {
+    let rig = Rig::new(Layout::Ptp, "");
+    for family in Family::BOTH {
+        let reply = rig
+            .node
+            .kernel_hit(&rig.node.client(LOCAL.of(family)), &query("a.example.", RecordType::A));
+        assert_eq!(addresses(&reply), [addresses_of("a.example").v4]);
+    }
+}
+
+/// The pod's reply is whole, but the node's end now computes what the pod had left to an offload.
+#[test]
+fn checksums_hold_when_only_the_pod_offloads() {
+    let rig = Rig::new(Layout::Ptp, "");
+    rig.node.sh(&format!("ethtool -K {} tx off", rig.pod.link));
+    rig.pod.sh("ethtool -K eth0 rx off");
+    for family in Family::BOTH {
+        let reply = rig.node.kernel_hit(&rig.admitted(family), &query("a.example.", RecordType::A));
+        assert_eq!(addresses(&reply), [addresses_of("a.example").v4]);
+    }
+}
+
+#[test]
+fn a_hit_is_in_the_socket_when_send_returns() {
+    let rig = Rig::new(Layout::Ptp, "");
+    let client = rig.admitted(Family::V4);
+    let bytes = query("warm.example.", RecordType::A).to_vec().unwrap();
+    // A busy CPU may defer its network work to a kernel thread, so not every try need show it.
+    eventually("a reply without waiting", || {
+        client.socket().set_nonblocking(true).unwrap();
+        let (reply, is_hit) = rig.node.watching(Outcome::Hit, || client.exchange(&bytes));
+        client.socket().set_nonblocking(false).unwrap();
+        if reply.is_err() {
+            client.receive().unwrap();
+        }
+        reply.is_ok() && is_hit
+    });
+}
+
+#[test]
+fn debug_logging_says_why_a_query_was_passed() {
+    let node = Node::new();
+    let (upstream, pod) = (node.upstream(), node.pod());
+    node.write(
+        "/etc/Corefile",
+        format!(". {{\n debug\n cache\n forward . {}\n}}\n", upstream.ip.v4),
+    );
+    let daemon = Daemon::start(node.nodedns("run --conf /etc/Corefile"));
+    admitted(&node, &pod, LOCAL.v4).resolve("other.example.");
+    daemon.wait_for_log(&format!("passed, outcome {}", Outcome::Miss as u32));
+}

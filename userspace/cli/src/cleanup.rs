@@ -1,0 +1,37 @@
+//! `nodedns cleanup`: removes everything that `run` left on the node.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use nodedns_config::DEFAULT_PIN_DIR;
+use nodedns_datapath::{Generation, PinDir, retire};
+
+/// For the replies to queries that the kernel has just sent to cluster DNS.
+const GRACE: Duration = Duration::from_millis(500);
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where `run` pinned its maps and programs
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_PIN_DIR)]
+    pin_dir: PathBuf,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(Args { pin_dir }: Args) -> Result<()> {
+    let pins = PinDir::new(&pin_dir);
+    ensure!(
+        !Generation::is_any_running(&pins),
+        "a daemon still runs on this node, and would put everything back: stop it first"
+    );
+    if pins.is_on_bpffs() {
+        retire(&pins, GRACE).await?;
+        pins.remove()?;
+        println!("removed the eBPF programs and maps");
+    } else {
+        println!("{} is not on a bpffs, so eBPF programs stay as they are", pin_dir.display());
+    }
+    nodedns_host::network::cleanup()?;
+    println!("removed the link, the addresses and the rules");
+    Ok(())
+}
