@@ -50,6 +50,12 @@ impl Deref for Daemon {
     }
 }
 
+impl From<Daemon> for Process {
+    fn from(daemon: Daemon) -> Self {
+        daemon.0
+    }
+}
+
 impl Namespace {
     /// The command `nodedns`, given its arguments apart by spaces.
     pub fn nodedns(&self, args: &str) -> Command {

@@ -1,5 +1,6 @@
 //! Builds, tests, demonstrates and measures nodedns.
 
+mod bench;
 mod build_ebpf;
 mod cargo;
 mod dist;
@@ -16,6 +17,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Verb {
+    /// Measures nodedns beside its peers
+    Bench(bench::Args),
+    /// Shows a miss, a kernel hit and a kill, in namespaces
+    Demo,
     /// Packs the static binary into target/dist
     Dist,
     /// Writes the container image as an OCI archive, with no container engine
@@ -33,6 +38,8 @@ enum Verb {
 fn main() -> Result<()> {
     std::env::set_current_dir(shell::workspace())?;
     match Verb::parse() {
+        Verb::Bench(args) => bench::run(args),
+        Verb::Demo => bench::demo(),
         Verb::Dist => dist::run(),
         Verb::Image(args) => image::run(args),
         Verb::Manifests(args) => manifests::run(args),

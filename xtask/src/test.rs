@@ -1,6 +1,7 @@
 //! Builds every test once, and runs it here and on older kernels.
 
 use std::path::Path;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -90,17 +91,23 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn run_here(test: &Executable, nodedns: &Path, args: &Args) -> Result<()> {
+    let mut command = harnessed(&test.path, nodedns);
+    command.args(&args.filters).args(["--skip", FOR_GUESTS_ONLY]).args(&args.harness);
+    command.current_dir(&test.package).run()
+}
+
+/// A program that uses the harness, as root and told where things are.
+pub fn harnessed(program: &Path, nodedns: &Path) -> Command {
     // Most tests spend most of their time waiting.
-    let threads = (2 * std::thread::available_parallelism()?.get()).to_string();
+    let threads =
+        std::thread::available_parallelism().map_or(2, |cores| 2 * cores.get()).to_string();
     let tools = tools::directory();
     let env = [
         ("NODEDNS_BINARY", nodedns.as_os_str()),
         ("NODEDNS_TOOLS", tools.as_os_str()),
         ("RUST_TEST_THREADS", threads.as_ref()),
     ];
-    let mut command = as_root(&test.path, &env);
-    command.args(&args.filters).args(["--skip", FOR_GUESTS_ONLY]).args(&args.harness);
-    command.current_dir(&test.package).run()
+    as_root(program, &env)
 }
 
 #[derive(Default)]

@@ -1,0 +1,127 @@
+//! A node with one pod and an upstream, and a server running on it.
+
+use std::fs;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use nodedns_datapath::{Maps, PinDir, Reflector};
+use nodedns_host::network::{Keeper, Network, Plan};
+use nodedns_tests::{Daemon, KUBE_DNS, LOCAL, Node, Pod, Process, RecordType, query};
+
+use crate::client::Load;
+use crate::names::Names;
+use crate::servers::Server;
+use crate::upstream::Upstream;
+
+pub const LONG_TTL: u32 = 3600;
+const MIB: f64 = (1 << 20) as f64;
+
+pub struct Site {
+    pub node: Node,
+    pub pod: Pod,
+    pub upstream: Upstream,
+    /// The addresses and notrack rules that node-cache gives a peer.
+    for_peers: OnceLock<Keeper>,
+}
+
+impl Site {
+    /// Has a Service, and so conntrack, as every Kubernetes node does.
+    pub fn new(ttl: u32) -> Self {
+        let node = Node::new();
+        let (upstream, pod) = (Upstream::start(&node.pod(), ttl), node.pod());
+        node.service(KUBE_DNS, upstream.ip);
+        Self { node, pod, upstream, for_peers: OnceLock::new() }
+    }
+
+    /// Starts a server and waits until it serves. `flags` are for nodedns alone.
+    pub fn start(&self, server: Server, flags: &str) -> Process {
+        let mut command = server.command(&self.node, self.upstream.ip);
+        if server == Server::Nodedns {
+            command.args(flags.split_whitespace());
+            return Daemon::start(command).into();
+        }
+        self.provide_for_peers();
+        let process = Process::spawn(command);
+        let client = self.pod.client(LOCAL.v4).timeout(Duration::from_millis(100));
+        process.wait_until("an answer", || {
+            client.try_ask(&query("up.example", RecordType::A)).is_ok()
+        });
+        process
+    }
+
+    pub fn provide_for_peers(&self) {
+        let plan = Plan {
+            addresses: LOCAL.both().into(),
+            port: 53,
+            health_port: 8080,
+            interface: Some("nodelocaldns".into()),
+            rules: true,
+            serve_outside: false,
+            skip_teardown: false,
+            sync_interval: Duration::from_secs(60),
+        };
+        let keep = || Network::prepare(plan).expect("adding addresses").keep(|_| {});
+        self.for_peers.get_or_init(|| self.node.enter(keep));
+    }
+
+    pub fn pins(&self) -> PinDir {
+        PinDir::new(self.node.path("/sys/fs/bpf/nodedns"))
+    }
+
+    pub fn kernel_hits(&self) -> u64 {
+        let counts = Maps::open(&self.pins()).and_then(|maps| maps.counts());
+        counts.map_or(0, |counts| counts[nodedns_abi::Outcome::Hit])
+    }
+
+    /// A field of /proc/PID/status such as `VmRSS`, plus any eBPF maps, in MiB.
+    pub fn memory(&self, process: &Process, field: &str) -> f64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", process.pid())).expect("a status");
+        let line = status.lines().find_map(|line| line.strip_prefix(field)).expect(field);
+        let kib: f64 = line.trim_matches(|c: char| !c.is_ascii_digit()).parse().expect(field);
+        kib / 1024.0 + Maps::memory(&self.pins()).unwrap_or(0) as f64 / MIB
+    }
+}
+
+/// A server on a site of its own.
+pub struct Contender {
+    pub server: Server,
+    process: Option<Process>,
+    _reflector: Option<Reflector>,
+    pub site: Site,
+}
+
+impl Contender {
+    pub fn start(server: Server, ttl: u32, flags: &str) -> Self {
+        let site = Site::new(ttl);
+        let is_reflector = server == Server::Reflector;
+        let attach = || Reflector::attach(&site.pod.link).expect("attaching the reflector");
+        let _reflector = is_reflector.then(|| site.node.enter(attach));
+        let process = (!is_reflector).then(|| site.start(server, flags));
+        Self { server, process, _reflector, site }
+    }
+
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the reflector is no process")
+    }
+
+    pub fn load(&self, load: &Load) -> Load {
+        Load { expects_echo: self.server == Server::Reflector, ..load.clone() }
+    }
+
+    /// Caches every name of a cycle. The second pass is for caches that admit on the second use.
+    pub fn warm(&self, load: &Load) {
+        let Names::Cycle(_, count) = load.names else { return };
+        for _ in 0..2 {
+            self.load(load).ask(&self.site.pod, count);
+        }
+    }
+
+    pub fn rate(&self, load: &Load, time: Duration) -> f64 {
+        self.load(load).rate(&self.site.pod, time)
+    }
+
+    pub fn memory(&self, field: &str) -> f64 {
+        self.site.memory(self.process(), field)
+    }
+}

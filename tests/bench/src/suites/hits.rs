@@ -1,0 +1,144 @@
+//! Queries that the kernel answers.
+
+use nodedns_datapath::{Hook, trial};
+use nodedns_tests::{KUBE_DNS, LOCAL, stdout, tool};
+
+use crate::client::Load;
+use crate::names::{HOT, Names, OUTSIDE};
+use crate::options::Options;
+use crate::report::Bound::{AtLeast, AtMost, Under};
+use crate::report::{Section, median, quantile};
+use crate::servers::{Server, cores};
+use crate::site::{Contender, LONG_TTL};
+use crate::wire::{Answer, Edns, Name};
+
+pub fn plain(options: &Options, section: &mut Section) {
+    let (all, hot) = (options.start(&Server::ALL, ""), Load::of(Names::HOT));
+    all.iter().for_each(|contender| contender.warm(&hot));
+    for window in [1, 32] {
+        let (load, what) = (hot.clone().window(window), format!("{window} in flight"));
+        let rates = options.compare(&all, |contender| contender.rate(&load, options.round()));
+        let rates = section.row(format!("answers/s, 4 clients, {what} each"), rates);
+        let of_reflector = 100.0 * rates.ratio_to(Server::Reflector);
+        section.target(
+            format!("{what}: to CoreDNS"),
+            rates.ratio_to(Server::Coredns),
+            AtLeast(8.0),
+            "×",
+        );
+        section.target(
+            format!("{what}: to the fastest peer"),
+            rates.ratio_to_highest_peer(),
+            AtLeast(2.5),
+            "×",
+        );
+        section.target(format!("{what}: to the reflector"), of_reflector, AtLeast(85.0), "%");
+    }
+    let latency = |share| {
+        options.compare(&all, |contender| {
+            let times = contender.load(&hot).latencies(&contender.site.pod, options.round() / 2);
+            quantile(times.iter().map(|time| time.as_secs_f64() * 1e6), share)
+        })
+    };
+    let medians = section.row("median latency, one client, µs", latency(0.5));
+    section.row("99th percentile, µs", latency(0.99));
+    section.target(
+        "median latency, to the best peer's",
+        medians.ratio_to_lowest_peer(),
+        AtMost(0.2),
+        "×",
+    );
+}
+
+pub fn dnsperf(options: &Options, section: &mut Section) {
+    let all = options.start(&Server::ALL, "");
+    let line = |number| Name { answer: Answer::One, number }.text(OUTSIDE) + " A\n";
+    for contender in &all {
+        contender.warm(&Load::of(Names::HOT));
+        contender.site.pod.write("/run/names", String::from_iter((0..HOT).map(line)));
+    }
+    let (server, threads, seconds) = (LOCAL.v4, cores().min(4), options.round().as_secs_f64());
+    let args =
+        format!("-s {server} -d /run/names -c 4 -T {threads} -q 128 -b 4096 -t 1 -l {seconds}");
+    let rates = options.compare(&all, |contender| {
+        let output = stdout(contender.site.pod.command(tool("dnsperf")).args(args.split(' ')));
+        let rate = output.lines().find_map(|line| line.trim().strip_prefix("Queries per second:"));
+        rate.and_then(|rate| rate.trim().parse().ok()).expect(&output)
+    });
+    let rates = section.row("answers/s, 4 clients, 128 in flight in all", rates);
+    section.target("to the fastest peer", rates.ratio_to_highest_peer(), AtLeast(2.5), "×");
+}
+
+pub fn foreign(options: &Options, section: &mut Section) {
+    let nodedns = Contender::start(Server::Nodedns, LONG_TTL, "");
+    let layout = nodedns.site.pins().layout();
+    let segment = [&[0x9c, 0x40, 1, 187][..], &[0; 8], &[0x50, 0x10], &[0; 86]].concat();
+    let ipv4 = [8, 0, 0x45, 0, 0, 120, 0, 0, 0x40, 0, 64, 6, 0, 0, 10, 244, 0, 3, 10, 244, 0, 2];
+    let ipv6 = [&[0x86, 0xdd, 0x60, 0, 0, 0, 0, 100, 6, 64][..], &[0xfd; 32]].concat();
+    for (family, header) in [("IPv4", &ipv4[..]), ("IPv6", &ipv6)] {
+        let packet = [&[2; 12], header, &segment].concat();
+        for hook in [Hook::Ingress, Hook::Egress] {
+            let run = |_| trial(&layout, hook, &packet, 0, 1_000_000).expect("a test run").took;
+            let nanos = median((0..options.rounds).map(run).map(|took| took.as_nanos() as f64));
+            section.target(
+                format!("TCP over {family}, {}", hook.name()),
+                nanos,
+                Under(30.0),
+                " ns",
+            );
+        }
+    }
+}
+
+pub fn shapes(options: &Options, section: &mut Section) {
+    let all = options.start(&Server::CACHES, &format!("--intercept {}", KUBE_DNS.v4));
+    let hot = || Load::of(Names::HOT);
+    let mut measure = |what: &str, factor, rates| {
+        let rates = section.row(format!("{what}, answers/s"), rates);
+        section.target(
+            format!("{what}: to the fastest peer"),
+            rates.ratio_to_highest_peer(),
+            AtLeast(factor),
+            "×",
+        );
+    };
+
+    let long_zone = format!("{0}.{0}.{0}.{1}.{OUTSIDE}", "l".repeat(63), "l".repeat(37));
+    for (what, load) in [
+        ("IPv6", Load { server: LOCAL.v6, ..hot() }),
+        ("EDNS with a cookie", Load { edns: Edns::Cookie, ..hot() }),
+        ("NXDOMAIN", Load::of(Names::Cycle(Answer::Denial, HOT))),
+        ("255-byte names", Load { zone: long_zone, ..hot() }),
+        (
+            "1,200-byte answers",
+            Load { edns: Edns::Plain, ..Load::of(Names::Cycle(Answer::Many, 1000)) },
+        ),
+    ] {
+        all.iter().for_each(|contender| contender.warm(&load));
+        measure(
+            what,
+            2.5,
+            options.compare(&all, |contender| contender.rate(&load, options.round())),
+        );
+    }
+
+    all.iter().for_each(|contender| contender.warm(&hot()));
+    let from_the_node = |contender: &Contender| hot().rate(&contender.site.node, options.round());
+    measure("host network", 2.5, options.compare(&all, from_the_node));
+
+    // A peer cannot intercept. It would own the address, and serve it like any other.
+    let to_the_service = |contender: &Contender| {
+        let server = if contender.server.is_peer() { LOCAL.v4 } else { KUBE_DNS.v4 };
+        contender.rate(&Load { server, ..hot() }, options.round())
+    };
+    measure("intercepted", 2.5, options.compare(&all, to_the_service));
+
+    let xdp = options.start(&[Server::Nodedns], "--datapath xdp --interface veth*");
+    xdp.iter().for_each(|contender| contender.warm(&hot()));
+    let peers = all.iter().filter(|contender| contender.server.is_peer());
+    measure(
+        "XDP",
+        2.0,
+        options.compare(xdp.iter().chain(peers), |c| c.rate(&hot(), options.round())),
+    );
+}

@@ -1,0 +1,74 @@
+//! A function for each suite.
+
+mod failover;
+mod hits;
+mod overload;
+mod size;
+mod soak;
+mod userspace;
+mod workloads;
+
+use crate::options::Options;
+use crate::report::Section;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Suite {
+    /// Cache hits from a pod: rate and latency
+    Hits,
+    /// The same rate according to dnsperf
+    Dnsperf,
+    /// What the programs add to a packet that is not DNS
+    Foreign,
+    /// Hits of other kinds: IPv6, cookies, denials, long names, big answers, other clients, XDP
+    Shapes,
+    /// Hits with --datapath off
+    Userspace,
+    /// Misses, with the upstream on UDP and on TCP
+    Misses,
+    /// Hits on one pipelined TCP connection
+    Tcp,
+    /// getaddrinfo in glibc and musl
+    Libc,
+    /// A Zipf mix of 100,000 names that expire
+    Zipf,
+    /// Memory and idle CPU
+    Memory,
+    /// Attaching to many links
+    Links,
+    /// A million names, and 100,000 hosts entries
+    Scale,
+    /// A silent upstream
+    Outage,
+    /// A quiet pod beside one that floods
+    Flood,
+    /// Queries lost when the server is stopped, killed or replaced
+    Failover,
+    /// Ten minutes of pod churn, reloads and kills
+    Soak,
+}
+
+impl Suite {
+    pub fn run(self, options: &Options) -> Section {
+        let suite = match self {
+            Self::Hits => hits::plain,
+            Self::Dnsperf => hits::dnsperf,
+            Self::Foreign => hits::foreign,
+            Self::Shapes => hits::shapes,
+            Self::Userspace => userspace::hits,
+            Self::Misses => userspace::misses,
+            Self::Tcp => userspace::tcp,
+            Self::Libc => workloads::libc,
+            Self::Zipf => workloads::zipf,
+            Self::Memory => size::memory,
+            Self::Links => size::links,
+            Self::Scale => size::scale,
+            Self::Outage => overload::outage,
+            Self::Flood => overload::flood,
+            Self::Failover => failover::table,
+            Self::Soak => soak::run,
+        };
+        let mut section = Section::default();
+        suite(options, &mut section);
+        section
+    }
+}
