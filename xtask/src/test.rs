@@ -63,7 +63,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let profile = if args.dev { Profile::Dev } else { Profile::Checked };
     let tests = args.test.as_deref().map_or(vec!["--tests"], |name| vec!["--test", name]);
-    let built = profile.build(&[&["--workspace", "--bin", "nodedns"], &tests[..]].concat())?;
+    let demo: &[_] = if everything { &["--bin", "demo"] } else { &[] };
+    let built = profile.build(&[&["--workspace", "--bin", "nodedns"], demo, &tests].concat())?;
     let nodedns = cargo::program(&built, "nodedns")?;
     let mut tests: Vec<_> = built.iter().filter(|built| built.is_test).collect();
     tests.sort_by_key(|test| (&test.package, &test.name));
@@ -74,6 +75,7 @@ pub fn run(args: Args) -> Result<()> {
             report.step(&test.name, || run_here(test, &nodedns, &args));
         }
         if everything {
+            report.step("demo", || harnessed(&cargo::program(&built, "demo")?, &nodedns).run());
             report.step("doc tests", || profile.cargo("test").args(["--workspace", "--doc"]).run());
         }
     }
@@ -92,8 +94,10 @@ pub fn run(args: Args) -> Result<()> {
 
 fn run_here(test: &Executable, nodedns: &Path, args: &Args) -> Result<()> {
     let mut command = harnessed(&test.path, nodedns);
-    command.args(&args.filters).args(["--skip", FOR_GUESTS_ONLY]).args(&args.harness);
-    command.current_dir(&test.package).run()
+    if test.name == "node" {
+        command.args(["--skip", FOR_GUESTS_ONLY]);
+    }
+    command.args(&args.filters).args(&args.harness).current_dir(&test.package).run()
 }
 
 /// A program that uses the harness, as root and told where things are.

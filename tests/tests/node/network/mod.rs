@@ -1,5 +1,7 @@
 //! The link, addresses and netfilter rules, with an upstream standing in for the daemon's sockets.
 
+mod daemon;
+
 use std::net::IpAddr;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -46,7 +48,7 @@ fn is_silent(host: &Namespace, ip: IpAddr) -> bool {
 }
 
 /// Everything that a daemon could change.
-pub fn state(node: &Node) -> String {
+fn state(node: &Node) -> String {
     node.sh("ip -br link; ip -br address; ip route show table all; nft -s list ruleset 2>/dev/null")
 }
 
