@@ -13,7 +13,7 @@ use crate::kernel::Kernel;
 use crate::observe::Observers;
 use crate::sockets::Sockets;
 use crate::worker::{self, Order, Shared};
-use crate::{Error, Generation, clock};
+use crate::{Error, Generation, clock, local_names};
 
 /// Cheap to clone, and usable from any thread.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl Daemon {
     ) -> Result<Self, Error> {
         let generation = Arc::new(Generation::new(settings, None)?);
         let sockets = bind(generation.settings(), None, &kernel, threads)?;
-        let shared = Arc::new(Shared::new(kernel, Observers::default()));
+        let shared = Arc::new(Shared::new(kernel.clone(), Observers::new(&kernel)));
         let workers = (0..threads).map(|index| worker::spawn(index, shared.clone()));
         let daemon = Self(Arc::new(Inner {
             generation: generation.clone().into(),
@@ -131,6 +131,7 @@ impl Daemon {
             Order::Adopt(generation.clone(), sockets.pop().unwrap_or_default(), done)
         })
         .await;
+        local_names::publish(self.kernel().clone(), generation).await;
     }
 
     /// Takes a hit that the kernel reports. One near expiry has its answer fetched anew, unless the

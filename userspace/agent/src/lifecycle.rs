@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -46,6 +47,7 @@ pub async fn run(settings: Settings, beside: impl AsyncFnOnce(Daemon)) -> Result
     let serving = async {
         told_to_stop.await;
         info!("stopping");
+        daemon.observers().stopping.store(true, Relaxed);
         sleep(daemon.generation().settings().endpoints.lameduck).await;
         network.drain();
         kernel.drain().await;

@@ -1,10 +1,16 @@
 //! The one place where the query threads report what they did: metrics, the query log and tracing
 //! all start here. It is on the path of every hit, so it must neither block nor contend.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use nodedns_abi::Event;
 use nodedns_host::network;
-use nodedns_resolver::{Answer, Asker, Outcome, Query, Zone};
+use nodedns_resolver::{Answer, Asker, HEALTH_NAME, Outcome, Query, Zone};
 
+use crate::kernel::Kernel;
+use crate::metrics::{Metrics, ThreadCounts};
+use crate::query_log::QueryLog;
 use crate::{Generation, Peer};
 
 /// A query that userspace has replied to.
@@ -31,30 +37,56 @@ pub struct Exchange<'a> {
 }
 
 /// What all threads' observers share. The daemon's handle gives access to it.
-#[derive(Default)]
-pub struct Observers {}
+pub struct Observers {
+    pub(crate) metrics: Metrics,
+    pub(crate) log: Arc<QueryLog>,
+    /// Whether the daemon has been told to stop.
+    pub(crate) stopping: AtomicBool,
+}
 
 impl Observers {
+    pub(crate) fn new(kernel: &Kernel) -> Self {
+        let log = QueryLog::new(kernel.clone()).into();
+        Self { metrics: Metrics::new(kernel), log, stopping: false.into() }
+    }
+
     /// Called once on each query thread.
     pub(crate) fn for_thread(&self) -> Observer {
-        Observer {}
+        Observer { counts: self.metrics.for_thread(), log: self.log.clone() }
     }
 
     /// A kernel hit that is logged, traced or near expiry. Not called on a query thread.
-    pub(crate) fn kernel_hit(&self, _event: &Event, _generation: &Generation) {}
+    pub(crate) fn kernel_hit(&self, event: &Event, generation: &Generation) {
+        self.log.kernel_hit(event, &generation.resolver);
+    }
 
     /// A link, address or rule was put back, or could not be.
-    pub(crate) fn network_checked(&self, _event: network::Event) {}
+    pub(crate) fn network_checked(&self, event: network::Event) {
+        self.metrics.count_network(event);
+    }
 }
 
 /// One query thread's own state.
-pub(crate) struct Observer {}
+pub(crate) struct Observer {
+    counts: ThreadCounts,
+    log: Arc<QueryLog>,
+}
 
 impl Observer {
-    pub fn served(&mut self, _served: &Served) {}
+    pub fn served(&mut self, served: &Served) {
+        if served.query.question.name() == HEALTH_NAME {
+            return;
+        }
+        self.counts.served(served);
+        self.log.served(served);
+    }
 
     /// A cached answer is being fetched anew before any client has to wait for it.
-    pub fn prefetched(&mut self, _zone: &Zone, _asker: &Asker) {}
+    pub fn prefetched(&mut self, zone: &Zone, asker: &Asker) {
+        self.counts.prefetched(zone, asker);
+    }
 
-    pub fn exchanged(&mut self, _exchange: &Exchange) {}
+    pub fn exchanged(&mut self, exchange: &Exchange) {
+        self.counts.exchanged(exchange);
+    }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use nodedns_config::DEFAULT_PIN_DIR;
+use anyhow::{Context, Result, ensure};
+use nodedns_config::{DEFAULT_PIN_DIR, HostTable};
 use nodedns_datapath::{Generation, PinDir, retire};
 
 /// For the replies to queries that the kernel has just sent to cluster DNS.
@@ -15,10 +15,14 @@ pub struct Args {
     /// Where `run` pinned its maps and programs
     #[arg(long, value_name = "DIR", default_value = DEFAULT_PIN_DIR)]
     pin_dir: PathBuf,
+
+    /// The hosts file to remove our block from
+    #[arg(long, value_name = "FILE")]
+    etc_hosts: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub async fn run(Args { pin_dir }: Args) -> Result<()> {
+pub async fn run(Args { pin_dir, etc_hosts }: Args) -> Result<()> {
     let pins = PinDir::new(&pin_dir);
     ensure!(
         !Generation::is_any_running(&pins),
@@ -33,5 +37,10 @@ pub async fn run(Args { pin_dir }: Args) -> Result<()> {
     }
     nodedns_host::network::cleanup()?;
     println!("removed the link, the addresses and the rules");
+    if let Some(path) = etc_hosts {
+        nodedns_host::etc_hosts::write(&path, &HostTable::default())
+            .with_context(|| format!("cannot update {}", path.display()))?;
+        println!("removed our block from {}", path.display());
+    }
     Ok(())
 }

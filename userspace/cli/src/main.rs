@@ -1,15 +1,37 @@
 //! A node-local DNS cache for Kubernetes that answers in the kernel.
 
+mod check;
 mod cleanup;
 mod controller;
+mod go_flags;
 mod host_agent;
+mod logging;
+mod run;
 
-use clap::Parser;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
 
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version, about, args_override_self = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, global = true, env = "NODEDNS_LOG", default_value = "info", value_name = "LEVEL")]
+    #[arg(display_order = 1000)]
+    log_level: LevelFilter,
+}
+
+#[derive(Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one, at start-up")]
 enum Command {
+    /// Serve DNS on this node; also what runs when the first argument is a flag
+    Run(run::Args),
+    /// Validate a Corefile or a hosts.yaml, offline
+    Check(check::Args),
     /// Run the cluster-wide jobs: the webhook, HostConfig rollouts, kube-dns replicas
     Controller(controller::Args),
     /// Apply HostConfig on this node
@@ -18,11 +40,21 @@ enum Command {
     Cleanup(cleanup::Args),
 }
 
-fn main() -> anyhow::Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-    match Command::parse() {
+fn main() -> ExitCode {
+    let cli = Cli::parse_from(go_flags::translate(std::env::args_os().collect()));
+    let log = logging::start(cli.log_level);
+    let result = match cli.command {
+        Command::Run(args) => run::run(args, log),
+        Command::Check(args) => check::run(args),
         Command::Controller(args) => controller::run(args),
         Command::HostAgent(args) => host_agent::run(args),
         Command::Cleanup(args) => cleanup::run(args),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
     }
 }

@@ -76,8 +76,7 @@ impl Domain {
 
     /// This name with the zone `from` at its end replaced by `to`, if it ends so and the result fits.
     pub fn moved(&self, from: &Self, to: &Self) -> Option<Self> {
-        let head = self.0.strip_suffix(from.wire()).filter(|_| from.holds(&self.0))?;
-        (head.len() + to.0.len() <= MAX_NAME_LEN).then(|| Self([head, &to.0].concat().into()))
+        move_name(&self.0, from, to).map(|name| Self(name.into()))
     }
 
     /// The name without its final dot, as hosts files spell it.
@@ -94,6 +93,12 @@ pub fn suffixes(name: &[u8]) -> impl Iterator<Item = &[u8]> {
         None | Some(0) => None,
         Some(&len) => rest.get(1 + usize::from(len)..),
     })
+}
+
+/// [`Domain::moved`] for any name in wire form.
+pub fn move_name(name: &[u8], from: &Domain, to: &Domain) -> Option<Vec<u8>> {
+    let head = from.holds(name).then(|| &name[..name.len() - from.0.len()])?;
+    (head.len() + to.0.len() <= MAX_NAME_LEN).then(|| [head, &to.0].concat())
 }
 
 /// Whether any of `zones` holds `name`.

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::{Domain, Place, Problem};
+use crate::{Cluster, Domain, Place, Problem, any_holds};
 
 pub const MAX_HOST_NAMES: usize = 1 << 17;
 /// As many AAAA records as fit a DNS message, in round figures.
@@ -65,6 +65,29 @@ impl HostTable {
             Some(file.line(number).problem(format_args!("skipped: {cause}")))
         });
         skipped.collect()
+    }
+
+    /// Keeps the names in `zones`.
+    pub(crate) fn restrict(&mut self, zones: &[Domain]) {
+        self.addresses.retain(|name, _| any_holds(zones, name.wire()));
+        self.names.retain(|_, names| {
+            names.retain(|name| self.addresses.contains_key(name));
+            !names.is_empty()
+        });
+    }
+
+    /// The table with each name under the cluster domain repeated under every alias.
+    pub fn with_aliases(mut self: Arc<Self>, cluster: &Cluster) -> Arc<Self> {
+        let mut copies = Vec::new();
+        for (name, ips) in &self.addresses {
+            let moved =
+                cluster.aliases.iter().filter_map(|alias| name.moved(&cluster.domain, alias));
+            copies.extend(moved.map(|name| (name, ips.clone())));
+        }
+        for (name, ips) in copies {
+            Arc::make_mut(&mut self).addresses.entry(name).or_insert(ips);
+        }
+        self
     }
 
     /// By host name. A lower-case name in wire form serves as a key.

@@ -26,6 +26,7 @@ mod template;
 pub use address::{parse_endpoint, parse_server};
 pub use builtin::*;
 pub use cache::*;
+pub use corefile::DIRECTIVES;
 pub use domain::*;
 pub use duration::*;
 pub use environment::*;

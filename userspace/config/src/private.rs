@@ -17,7 +17,7 @@ pub struct PrivateNames {
 impl Settings {
     pub fn private_names(&self) -> PrivateNames {
         let mut found = PrivateNames::default();
-        found.add_hosts(&self.hosts, &[Domain::root()], true);
+        found.add_hosts(&self.hosts, true);
         for server in &self.servers {
             found.add_server(server, &self.cluster);
         }
@@ -28,7 +28,7 @@ impl Settings {
 impl PrivateNames {
     fn add_server(&mut self, server: &Server, cluster: &Cluster) {
         if let Some(hosts) = &server.hosts {
-            self.add_hosts(&hosts.table, &within(&hosts.zones, &server.zones), hosts.reverse);
+            self.add_hosts(&hosts.table, hosts.reverse);
         }
         if let Some(alias) = &server.alias {
             self.zones.insert(alias.alias.clone());
@@ -74,8 +74,8 @@ impl PrivateNames {
         }
     }
 
-    fn add_hosts(&mut self, table: &HostTable, zones: &[Domain], reverse: bool) {
-        let names = table.addresses().keys().filter(|name| any_holds(zones, name.wire()));
+    fn add_hosts(&mut self, table: &HostTable, reverse: bool) {
+        let names = table.addresses().keys();
         self.names.extend(names.chain(table.names().keys().filter(|_| reverse)).cloned());
     }
 

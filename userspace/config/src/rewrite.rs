@@ -60,7 +60,7 @@ impl Substitution {
     /// `None` if the name does not match.
     pub fn apply(&self, name: &str) -> Option<String> {
         let to = &self.to;
-        match &self.from {
+        let new = match &self.from {
             NameMatch::Exact(from) => (name == from).then(|| to.clone()),
             NameMatch::Prefix(from) => name.strip_prefix(from).map(|rest| format!("{to}{rest}")),
             NameMatch::Suffix(from) => name.strip_suffix(from).map(|rest| format!("{rest}{to}")),
@@ -76,7 +76,8 @@ impl Substitution {
                 let head = parts.next().map(str::to_owned);
                 std::iter::once(head).chain(parts.map(fill)).collect()
             }
-        }
+        }?;
+        Some(if new.ends_with('.') { new } else { new + "." })
     }
 }
 

@@ -69,6 +69,11 @@ impl Server {
         }
     }
 
+    /// The rule for `name`, given in wire form.
+    pub fn log_rule(&self, name: &[u8]) -> Option<&LogRule> {
+        self.log.iter().find(|rule| rule.zone.holds(name))
+    }
+
     pub fn listeners(&self) -> impl Iterator<Item = SocketAddr> {
         self.binds.iter().map(|&ip| SocketAddr::new(ip, self.port))
     }

@@ -2,12 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use crate::{
     Alias, Cache, CacheBounds, Cluster, DNS_PORT, Datapath, Domain, Endpoints, Environment,
-    Forward, HostTable, KubeDns, MAX_UPSTREAMS, Node, Place, Problem, Server, Settings, Transport,
-    address, corefile,
+    Forward, KubeDns, MAX_UPSTREAMS, Node, Place, Problem, Server, Settings, Transport, address,
+    corefile,
 };
 
 pub const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -41,20 +40,15 @@ pub struct Loaded {
 }
 
 impl Source {
-    /// The ConfigMaps come ready parsed, so that a fault in one does not hold back the others.
-    pub fn load(
-        &self,
-        kube_dns: &KubeDns,
-        hosts: Arc<HostTable>,
-        env: &dyn Environment,
-    ) -> Result<Loaded, Problem> {
+    /// Leaves the hosts ConfigMap empty, and takes kube-dns's ready parsed, so that a fault in one
+    /// input does not hold back the others.
+    pub fn load(&self, kube_dns: &KubeDns, env: &dyn Environment) -> Result<Loaded, Problem> {
         let mut loaded = match &self.corefile {
             Some(file) => corefile::load(file, self, kube_dns, env)?,
             None => Loaded { settings: self.builtin(kube_dns, env)?, warnings: Vec::new() },
         };
         self.add_stub_domains(kube_dns, &mut loaded);
         add_aliases(&mut loaded.settings)?;
-        loaded.settings.hosts = hosts;
         loaded.settings.datapath = self.datapath.clone();
         loaded.settings.endpoints.setup_metrics = self.setup_metrics;
         Ok(loaded)

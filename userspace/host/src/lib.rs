@@ -1,4 +1,5 @@
 //! Changes to the node: links, addresses, netfilter and files.
 
+pub mod etc_hosts;
 pub mod network;
 pub mod tuning;

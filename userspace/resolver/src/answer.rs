@@ -187,7 +187,7 @@ impl fmt::Debug for Answer {
 
 fn label(question: &Question, response: &Response, zone: &Zone) -> Label {
     let denial = response.denies(question.rtype());
-    let rule = zone.server.log.iter().find(|rule| rule.zone.holds(question.name()));
+    let rule = zone.server.log_rule(question.name());
     let logged = rule.is_some_and(|rule| if denial { rule.denial } else { rule.success });
     let flags = [
         (denial, Label::DENIAL),

@@ -4,10 +4,10 @@ use std::hash::BuildHasher;
 
 use foldhash::quality::RandomState;
 use nodedns_config::{Prefetch, Settings};
-use quick_cache::sync::DefaultLifecycle;
-use quick_cache::{OptionsBuilder, Weighter};
+use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
 
-use crate::{Answer, Outcome, Question};
+use crate::evictions::Evictions;
+use crate::{Answer, Outcome, Question, Shelf};
 
 /// Holds some 150,000 common answers. A Corefile's capacities can raise it.
 const MIN_BYTES: u64 = 32 << 20;
@@ -19,7 +19,8 @@ const BYTES_PER_ENTRY: u64 = OVERHEAD + 160;
 /// Bounded in bytes. Names that are asked once cannot push out those that are asked again.
 pub struct Cache {
     /// By the hash of the question, which each answer holds already.
-    answers: quick_cache::sync::Cache<u64, Answer, Bytes>,
+    answers: quick_cache::sync::Cache<u64, Answer, Bytes, DefaultHashBuilder, Evictions>,
+    evictions: Evictions,
     hasher: RandomState,
 }
 
@@ -40,13 +41,14 @@ impl Default for Cache {
             .hot_allocation(0.9)
             .build()
             .expect("the options are in range");
+        let evictions = Evictions::default();
         let answers = quick_cache::sync::Cache::with_options(
             options,
             Bytes,
             Default::default(),
-            DefaultLifecycle::default(),
+            evictions.clone(),
         );
-        Self { answers, hasher: RandomState::default() }
+        Self { answers, evictions, hasher: RandomState::default() }
     }
 }
 
@@ -110,6 +112,11 @@ impl Cache {
     /// Every answer, expired ones included. It holds no lock between items.
     pub fn iter(&self) -> impl Iterator<Item = Answer> {
         self.answers.iter().map(|(_, answer)| answer)
+    }
+
+    /// How many answers have been dropped to make room.
+    pub fn evictions(&self) -> foldhash::HashMap<Shelf, u64> {
+        self.evictions.counts()
     }
 
     pub fn entries(&self) -> usize {

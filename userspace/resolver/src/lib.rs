@@ -7,6 +7,7 @@
 mod answer;
 mod cache;
 mod compress;
+mod evictions;
 mod lifetime;
 mod outcome;
 mod pipeline;
@@ -16,11 +17,13 @@ mod reply;
 mod resolver;
 mod response;
 mod retry;
+mod stages;
 pub mod wire;
 mod zones;
 
 pub use answer::Answer;
 pub use cache::{Cache, Recent};
+pub use evictions::Shelf;
 pub use outcome::{Failure, Outcome};
 pub use pipeline::{Asker, Forwarder};
 pub use query::{Edns, Query};
@@ -29,4 +32,5 @@ pub use reply::Style;
 pub use resolver::{Resolver, Step};
 pub use response::{Origin, Record, Response, Section};
 pub use retry::{Attempt, Next, Report, Retries};
+pub use stages::health::HEALTH_NAME;
 pub use zones::{Scope, TooManyScopes, Zone};

@@ -35,6 +35,8 @@ pub enum Failure {
     Loop,
     #[error("upstream's reply cannot be used")]
     BadReply,
+    #[error("a template made something that is not a record, or a loop of CNAMEs")]
+    BadTemplate,
 }
 
 impl Failure {

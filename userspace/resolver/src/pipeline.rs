@@ -6,8 +6,10 @@
 
 use std::net::SocketAddr;
 
-use nodedns_config::Forward;
+use nodedns_config::{Forward, Server};
 
+use crate::stages::rename::Renaming;
+use crate::stages::{dns64, health, hosts, template, whoami};
 use crate::{Failure, Question, Resolver, Response, Zone};
 
 /// Who asked, and where.
@@ -28,21 +30,84 @@ pub trait Forwarder {
     ) -> impl Future<Output = Result<Response, Failure>>;
 }
 
+/// How many CNAMEs from templates may follow one another.
+const MAX_CHAIN: usize = 8;
+
 impl Resolver {
     /// Runs the stages. The response may carry any names: it is given the question when it is stored.
     pub async fn resolve(
         &self,
         zone: &Zone,
         question: &Question,
-        _asker: &Asker,
+        asker: &Asker,
         upstream: &impl Forwarder,
     ) -> Result<Response, Failure> {
+        let mut response = self.resolve_in(zone, question, asker, upstream).await?;
+        for _ in 0..MAX_CHAIN {
+            let Some(target) = template::dangling_target(question, &response) else {
+                return Ok(response);
+            };
+            let Some(zone) = self.zone(&target).filter(|zone| zone.served) else {
+                return Ok(response);
+            };
+            let rest = Box::pin(self.resolve_in(zone, &target, asker, upstream)).await?;
+            if !template::append(&mut response, rest) {
+                return Ok(response);
+            }
+        }
+        Err(Failure::BadTemplate)
+    }
+
+    async fn resolve_in(
+        &self,
+        zone: &Zone,
+        question: &Question,
+        asker: &Asker,
+        upstream: &impl Forwarder,
+    ) -> Result<Response, Failure> {
+        let hosts = &self.settings().hosts;
+        if let Some(response) = hosts::node(hosts, question).or_else(|| health::answer(question)) {
+            return Ok(response);
+        }
         if !zone.served {
             return Err(Failure::NoZone);
         }
-        match zone.server.forwards.iter().find(|forward| forward.takes(question.name())) {
-            Some(forward) => upstream.forward(forward, question).await,
-            None => Err(Failure::Unanswered),
+        let server = &*zone.server;
+        let renaming = match Renaming::of(server, question) {
+            Ok(renaming) => renaming,
+            Err(no_such_name) => return Ok(no_such_name.into()),
+        };
+        let question = renaming.as_ref().map_or(question, |renaming| &renaming.question);
+
+        let mut response = look_up(server, question, asker, upstream).await?;
+        if let Some(dns64) = &server.dns64
+            && let Some(a) = dns64::substitute(dns64, question, asker, &response)
+        {
+            let a = Box::pin(look_up(server, &a, asker, upstream)).await?;
+            response = dns64::translate(dns64, response, a);
         }
+        if let Some(renaming) = renaming {
+            renaming.undo(&mut response);
+        }
+        Ok(response)
     }
+}
+
+/// The first of these that takes the question answers it.
+async fn look_up(
+    server: &Server,
+    question: &Question,
+    asker: &Asker,
+    upstream: &impl Forwarder,
+) -> Result<Response, Failure> {
+    if let Some(result) = server.templates.iter().find_map(|it| template::answer(it, question)) {
+        return result;
+    }
+    if let Some(result) = server.hosts.as_ref().and_then(|it| hosts::directive(it, question)) {
+        return result;
+    }
+    if let Some(forward) = server.forwards.iter().find(|it| it.takes(question.name())) {
+        return upstream.forward(forward, question).await;
+    }
+    server.whoami.then(|| whoami::answer(question, asker)).ok_or(Failure::Unanswered)
 }

@@ -12,11 +12,21 @@ pub mod rtype {
     pub const PTR: u16 = 12;
     pub const HINFO: u16 = 13;
     pub const AAAA: u16 = 28;
+    pub const SRV: u16 = 33;
     pub const OPT: u16 = 41;
+    pub const RRSIG: u16 = 46;
     pub const TSIG: u16 = 250;
     pub const IXFR: u16 = 251;
     pub const AXFR: u16 = 252;
     pub const ANY: u16 = 255;
+
+    /// The mnemonic, or the form of RFC 3597 5.
+    pub fn name(rtype: u16) -> String {
+        match hickory_proto::rr::RecordType::from(rtype) {
+            hickory_proto::rr::RecordType::Unknown(_) => format!("TYPE{rtype}"),
+            known => known.to_string(),
+        }
+    }
 }
 
 pub mod rcode {
@@ -28,6 +38,22 @@ pub mod rcode {
     pub const REFUSED: u16 = 5;
     pub const YXDOMAIN: u16 = 6;
     pub const BADVERS: u16 = 16;
+
+    /// The mnemonic, or else the number.
+    pub fn name(rcode: u16) -> String {
+        let name = match rcode {
+            NOERROR => "NOERROR",
+            FORMERR => "FORMERR",
+            SERVFAIL => "SERVFAIL",
+            NXDOMAIN => "NXDOMAIN",
+            NOTIMP => "NOTIMP",
+            REFUSED => "REFUSED",
+            YXDOMAIN => "YXDOMAIN",
+            BADVERS => "BADVERS",
+            _ => return rcode.to_string(),
+        };
+        name.into()
+    }
 }
 
 /// The top bits of a compression pointer.

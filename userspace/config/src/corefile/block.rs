@@ -8,6 +8,29 @@ use super::statement::Statement;
 use super::{Lowering, cache, log, rewrite, template};
 use crate::{Domain, Problem, Server, Timeouts};
 
+pub const DIRECTIVES: [&str; 20] = [
+    "bind",
+    "bufsize",
+    "cache",
+    "debug",
+    "dns64",
+    "errors",
+    "forward",
+    "health",
+    "hosts",
+    "loadbalance",
+    "log",
+    "loop",
+    "nsid",
+    "prometheus",
+    "ready",
+    "reload",
+    "rewrite",
+    "template",
+    "timeouts",
+    "whoami",
+];
+
 /// A second one of these in a block would silently replace the first.
 const ONCE: [&str; 6] = ["bufsize", "cache", "dns64", "errors", "hosts", "nsid"];
 
@@ -57,7 +80,7 @@ impl Lowering<'_> {
             "errors" => (server.errors, server.consolidate) = (true, log::errors(it)?),
             "forward" => server.forwards.extend(self.forward(it)?),
             "health" => self.health(it)?,
-            "hosts" => server.hosts = Some(self.hosts(it)?),
+            "hosts" => server.hosts = Some(self.hosts(it, &server.zones)?),
             "loadbalance" => server.loadbalance = loadbalance(it)?,
             "log" => server.log.extend(log::rules(it)?),
             "loop" => server.detect_loops = switch(it)?,
@@ -66,7 +89,7 @@ impl Lowering<'_> {
             "ready" => self.ready(it)?,
             "reload" => reload(it)?,
             "rewrite" => server.rewrites.push(rewrite::parse(it)?),
-            "template" => server.templates.push(template::parse(it)?),
+            "template" => server.templates.push(template::parse(it, &server.zones)?),
             "timeouts" => timeouts(it, &mut server.timeouts)?,
             "whoami" => server.whoami = switch(it)?,
             "dnstap" | "metadata" | "pprof" | "trace" => {

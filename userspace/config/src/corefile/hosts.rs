@@ -10,14 +10,14 @@ use crate::{Domain, HostTable, Hosts, Place, Problem};
 const MAX_WARNINGS: usize = 10;
 
 impl Lowering<'_> {
-    pub fn hosts(&mut self, it: &Statement) -> Result<Hosts, Problem> {
+    pub fn hosts(&mut self, it: &Statement, served: &[Domain]) -> Result<Hosts, Problem> {
         let everything = [Domain::root()];
         let args = it.args();
         let (file, zones) = args.split_first().unwrap_or((&"/etc/hosts", &[]));
         let mut hosts = Hosts {
             file: PathBuf::from(file),
             table: Default::default(),
-            zones: it.zones(zones, &everything)?,
+            zones: it.zones(zones, served)?,
             ttl: 3600,
             reverse: true,
             fallthrough: Vec::new(),
@@ -47,6 +47,7 @@ impl Lowering<'_> {
                 }
             }
         }
+        table.restrict(&hosts.zones);
         Ok(Hosts { table: table.into(), ..hosts })
     }
 }

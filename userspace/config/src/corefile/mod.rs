@@ -16,6 +16,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::Path;
 
+pub use self::block::DIRECTIVES;
 use self::lexer::{Lexer, Pillar};
 use self::parser::Parser;
 use crate::{

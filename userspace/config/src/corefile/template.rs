@@ -5,7 +5,7 @@ use hickory_proto::rr::RecordType;
 use super::statement::Statement;
 use crate::{Domain, Field, Pattern, Problem, RecordTemplate, Template};
 
-pub fn parse(it: &Statement) -> Result<Template, Problem> {
+pub fn parse(it: &Statement, served: &[Domain]) -> Result<Template, Problem> {
     let everything = [Domain::root()];
     let args = it.args();
     let [class, query_type, zones @ ..] = &args[..] else {
@@ -18,7 +18,7 @@ pub fn parse(it: &Statement) -> Result<Template, Problem> {
         .map_err(|_| it.problem(format_args!("{query_type:?} is not a record type")))?;
     let mut template = Template {
         query_type: Some(query_type).filter(|&only| only != RecordType::ANY),
-        zones: it.zones(zones, &everything)?,
+        zones: it.zones(zones, served)?,
         patterns: Vec::new(),
         rcode: 0,
         answer: Vec::new(),

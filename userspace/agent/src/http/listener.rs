@@ -1,0 +1,91 @@
+//! An HTTP port that two daemons can share, and that idle clients cannot fill.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use futures::FutureExt;
+use hyper::Response;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use nix::libc::{BPF_K, BPF_RET, EAFNOSUPPORT, sock_filter, sock_fprog};
+use nix::sys::socket::{setsockopt, sockopt};
+use socket2::{Domain, Socket, Type};
+use tokio::net::TcpListener;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+/// Past this the oldest is closed, so that kubelet's probe always gets in.
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_LIFE: Duration = Duration::from_secs(30);
+const MAX_REQUEST_LEN: usize = 16 << 10;
+/// For when descriptors have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = match Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None) {
+        Err(error)
+            if error.raw_os_error() == Some(EAFNOSUPPORT)
+                && address.ip() == Ipv6Addr::UNSPECIFIED =>
+        {
+            return bind((Ipv4Addr::UNSPECIFIED, address.port()).into());
+        }
+        socket => socket?,
+    };
+    socket.set_reuse_address(true)?;
+    socket.set_reuse_port(true)?;
+    setsockopt(&socket, sockopt::IpFreebind, &true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(128)?;
+    prefer_the_newer(&socket)?;
+    TcpListener::from_std(socket.into())
+}
+
+/// While two daemons share the port, the second gets every connection. So probes judge the new
+/// daemon, and scrapes do not flip between two sets of counters. With one socket the index is out
+/// of range, and the kernel picks that socket.
+fn prefer_the_newer(socket: &Socket) -> io::Result<()> {
+    let mut second = sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: 1 };
+    Ok(setsockopt(
+        socket,
+        sockopt::AttachReusePortCbpf,
+        &sock_fprog { len: 1, filter: &raw mut second },
+    )?)
+}
+
+/// `respond` is given each request's path.
+pub async fn serve<F>(listener: TcpListener, respond: impl Fn(String) -> F + Clone + Send + 'static)
+where
+    F: Future<Output = Response<String>> + Send,
+{
+    let mut tasks = JoinSet::new();
+    let mut by_age: VecDeque<AbortHandle> = VecDeque::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        while tasks.try_join_next().is_some() {}
+        by_age.retain(|task| !task.is_finished());
+        if by_age.len() == MAX_CONNECTIONS {
+            by_age.pop_front().inspect(|oldest| oldest.abort());
+        }
+        let respond = respond.clone();
+        by_age.push_back(tasks.spawn(async move {
+            let service = service_fn(move |request: hyper::Request<_>| {
+                respond(request.uri().path().into()).map(Ok::<_, Infallible>)
+            });
+            let connection = http1::Builder::new()
+                .keep_alive(false)
+                .max_buf_size(MAX_REQUEST_LEN)
+                .serve_connection(TokioIo::new(stream), service);
+            let _ = timeout(CONNECTION_LIFE, connection).await;
+        }));
+    }
+}

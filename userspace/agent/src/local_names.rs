@@ -1,0 +1,29 @@
+//! Tells the kernel what only this node knows: hosts entries, which it answers before anyone has
+//! asked, and the names on which cluster DNS must not be believed during failover.
+
+use std::sync::Arc;
+
+use nodedns_abi::Reach;
+use nodedns_resolver::{Answer, Resolver};
+
+use crate::kernel::{Kernel, LocalNames};
+use crate::{Generation, clock};
+
+pub async fn publish(kernel: Kernel, generation: Arc<Generation>) {
+    if kernel.maps().is_some() {
+        let task = move || kernel.set_local(local_names(&generation.resolver));
+        // A panic has been logged and counted, and DNS goes on.
+        let _ = tokio::task::spawn_blocking(task).await;
+    }
+}
+
+fn local_names(resolver: &Resolver) -> LocalNames {
+    let answers = resolver.node_hosts_answers(clock::now()).filter(Answer::suits_kernel);
+    let private = resolver.settings().private_names();
+    let names = private.names.iter().map(|name| (name.wire().into(), Reach::Name));
+    let zones = private.zones.iter().map(|zone| (zone.wire().into(), Reach::Zone));
+    LocalNames {
+        answers: answers.map(|it| (it.variant(), *it.replay(), it.body().into())).collect(),
+        private: names.chain(zones).collect(),
+    }
+}

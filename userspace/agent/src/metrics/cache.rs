@@ -1,0 +1,73 @@
+//! The `coredns_cache_*` families.
+
+use std::fmt::Display;
+
+use foldhash::{HashMap, HashSet};
+use nodedns_resolver::{Resolver, Shelf};
+
+use super::counts::Site;
+use super::page::{Family, Page};
+
+pub const REQUESTS: Family = ("coredns_cache_requests", "Queries that the cache was asked.");
+pub const HITS: Family = ("coredns_cache_hits", "Cache hits, those in the kernel included.");
+pub const MISSES: Family = ("coredns_cache_misses", "Cache misses.");
+pub const PREFETCHES: Family =
+    ("coredns_cache_prefetch", "Answers fetched anew while no client waited.");
+pub const SERVED_STALE: Family = ("coredns_cache_served_stale", "Replies from expired answers.");
+pub const DROPS: Family =
+    ("coredns_cache_drops", "Upstream replies that were unfit to keep or pass on.");
+const EVICTIONS: Family = ("coredns_cache_evictions", "Answers dropped to make room.");
+const ENTRIES: Family = ("coredns_cache_entries", "Answers in the cache.");
+const BYTES: Family = ("nodedns_cache_bytes", "The size of the userspace cache.");
+const LIMIT: Family =
+    ("nodedns_cache_limit_bytes", "The size at which the userspace cache evicts.");
+
+pub fn add(page: &mut Page, resolver: &Resolver) {
+    let cache = resolver.cache();
+    page.gauge(BYTES, &[], cache.bytes() as f64);
+    page.gauge(LIMIT, &[], cache.max_bytes() as f64);
+
+    let mut entries = HashMap::<_, u32>::default();
+    cache.iter().for_each(|answer| *entries.entry(Shelf::of(&answer)).or_default() += 1);
+    let evictions = cache.evictions();
+    // As in CoreDNS, each address of a server block shows the whole cache that they share.
+    let mut shown = HashSet::default();
+    for (scope, zone, site) in super::node::sites(resolver) {
+        if !shown.insert((scope, zone.id, site.server.clone())) {
+            continue;
+        }
+        for family in [REQUESTS, MISSES, PREFETCHES, SERVED_STALE, DROPS] {
+            count(page, family, &site, None, 0);
+        }
+        for denial in [false, true] {
+            let (shelf, kind) = (Shelf { scope, zone: zone.id, denial }, Some(kind_name(denial)));
+            count(page, HITS, &site, kind, 0);
+            count(page, EVICTIONS, &site, kind, evictions.get(&shelf).copied().unwrap_or(0));
+            if let Some(labels) = labels(&site, kind.as_ref()) {
+                page.gauge(ENTRIES, &labels, entries.get(&shelf).copied().unwrap_or(0).into());
+            }
+        }
+    }
+}
+
+pub fn kind_name(denial: bool) -> &'static str {
+    if denial { "denial" } else { "success" }
+}
+
+/// Counts nothing for a site without a cache.
+pub fn count(page: &mut Page, family: Family, site: &Site, kind: Option<&str>, count: u64) {
+    if let Some(labels) = labels(site, kind.as_ref()) {
+        page.counter(family, &labels, count);
+    }
+}
+
+fn labels<'a>(
+    site: &'a Site,
+    kind: Option<&'a &str>,
+) -> Option<Vec<(&'static str, &'a dyn Display)>> {
+    let zones = site.cache_zones.as_ref()?;
+    let mut labels: Vec<(_, &dyn Display)> =
+        vec![("server", &site.server), ("zones", zones), ("view", &"")];
+    labels.extend(kind.map(|kind| ("type", kind as &dyn Display)));
+    Some(labels)
+}

@@ -1,0 +1,112 @@
+//! Prometheus metrics. Each query thread counts by itself and the kernel counts per CPU; a scrape
+//! adds them up.
+
+mod cache;
+mod counts;
+mod histogram;
+mod kernel;
+mod node;
+mod page;
+mod queries;
+mod upstreams;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use nodedns_host::network;
+
+use self::counts::Counts;
+pub(crate) use self::counts::ThreadCounts;
+use self::kernel::Baseline;
+use self::node::Incidents;
+use self::page::Page;
+use crate::Daemon;
+use crate::kernel::Kernel;
+use crate::reload::Faults;
+
+static PANICS: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) struct Metrics {
+    threads: Mutex<Vec<Arc<Mutex<Counts>>>>,
+    incidents: Mutex<Incidents>,
+    baseline: Baseline,
+}
+
+impl Metrics {
+    pub fn new(kernel: &Kernel) -> Self {
+        // A panic in a query's task ends that task alone.
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANICS.fetch_add(1, Relaxed);
+            report(panic);
+        }));
+        Self {
+            threads: Mutex::default(),
+            incidents: Incidents::new().into(),
+            baseline: Baseline::of(kernel),
+        }
+    }
+
+    pub fn for_thread(&self) -> ThreadCounts {
+        let counts = Arc::default();
+        lock(&self.threads).push(Arc::clone(&counts));
+        ThreadCounts(counts)
+    }
+
+    pub fn count_faults(&self, faults: Faults) {
+        let total = &mut lock(&self.incidents).faults;
+        total.reloads += faults.reloads;
+        total.config_maps += faults.config_maps;
+        total.etc_hosts += faults.etc_hosts;
+    }
+
+    pub fn count_network(&self, event: network::Event) {
+        let mut incidents = lock(&self.incidents);
+        match event {
+            network::Event::Restored(part) => *incidents.restored.entry(part).or_default() += 1,
+            network::Event::Failed(part) => *incidents.failed.entry(part).or_default() += 1,
+        }
+    }
+
+    pub fn note_reload(&self) {
+        let mut incidents = lock(&self.incidents);
+        incidents.reloads += 1;
+        incidents.loaded_at = SystemTime::now();
+    }
+
+    /// All metrics, in Prometheus's text format. It reads the whole cache, so it may take a while.
+    pub fn scrape(&self, daemon: &Daemon) -> String {
+        let (mut page, generation) = (Page::default(), daemon.generation());
+        let threads = lock(&self.threads).clone();
+        for thread in threads {
+            let counts = lock(&thread).clone();
+            queries::add(&mut page, &counts);
+            upstreams::add_exchanges(&mut page, &counts);
+        }
+        cache::add(&mut page, &generation.resolver);
+        upstreams::add_health(&mut page, &generation.upstreams);
+        kernel::add(&mut page, daemon.kernel(), &generation.resolver, &self.baseline);
+        node::add_settings(&mut page, &generation.resolver);
+        node::add_process(&mut page, PANICS.load(Relaxed), daemon.observers().log.dropped());
+        lock(&self.incidents).add(&mut page, generation.settings());
+        page.render()
+    }
+
+    pub fn count_health_check(&self, took_ns: u64, passed: bool) {
+        let mut incidents = lock(&self.incidents);
+        incidents.health_checks.observe(took_ns);
+        incidents.failed_health_checks += u64::from(!passed);
+    }
+
+    /// What node-cache serves on a port of its own.
+    pub fn scrape_setup_errors(&self) -> String {
+        let mut page = Page::default();
+        lock(&self.incidents).add_setup_errors(&mut page);
+        page.render()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,98 @@
+//! One scrape's samples. Those with the same name and labels add up.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fmt::{self, Display};
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use super::histogram::Histogram;
+
+/// A family's name and its help text. A counter's name gets `_total`.
+pub type Family = (&'static str, &'static str);
+pub type Labels<'a> = &'a [(&'static str, &'a dyn Display)];
+
+#[derive(Debug, Default)]
+pub struct Page(BTreeMap<Family, Samples>);
+
+/// By their labels.
+type Samples = BTreeMap<Vec<(&'static str, String)>, Sample>;
+
+#[derive(Debug)]
+enum Sample {
+    Counter(f64),
+    Gauge(f64),
+    Histogram(Box<Histogram>),
+}
+
+impl Page {
+    pub fn counter(&mut self, family: Family, labels: Labels, value: u64) {
+        self.add(family, labels, Sample::Counter(value as f64));
+    }
+
+    pub fn seconds_counter(&mut self, family: Family, value: f64) {
+        self.add(family, &[], Sample::Counter(value));
+    }
+
+    pub fn gauge(&mut self, family: Family, labels: Labels, value: f64) {
+        self.add(family, labels, Sample::Gauge(value));
+    }
+
+    pub fn histogram(&mut self, family: Family, labels: Labels, value: &Histogram) {
+        self.add(family, labels, Sample::Histogram(value.clone().into()));
+    }
+
+    fn add(&mut self, family: Family, labels: Labels, sample: Sample) {
+        let mut labels: Vec<_> =
+            labels.iter().map(|(name, value)| (*name, value.to_string())).collect();
+        labels.sort_unstable();
+        match self.0.entry(family).or_default().entry(labels) {
+            Entry::Vacant(entry) => _ = entry.insert(sample),
+            Entry::Occupied(entry) => match (entry.into_mut(), sample) {
+                (Sample::Counter(sum), Sample::Counter(more))
+                | (Sample::Gauge(sum), Sample::Gauge(more)) => *sum += more,
+                (Sample::Histogram(sum), Sample::Histogram(more)) => sum.merge(&more),
+                _ => unreachable!("{} has one type", family.0),
+            },
+        }
+    }
+
+    pub fn render(self) -> String {
+        let (mut registry, mut text) = (Registry::default(), String::new());
+        registry.register_collector(Box::new(self));
+        prometheus_text::encode(&mut text, &registry).expect("a string takes all that is written");
+        text
+    }
+}
+
+impl Collector for Page {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        for ((name, help), samples) in &self.0 {
+            let kind = match samples.values().next() {
+                Some(Sample::Counter(_)) => MetricType::Counter,
+                Some(Sample::Histogram(_)) => MetricType::Histogram,
+                _ => MetricType::Gauge,
+            };
+            let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+            for (labels, sample) in samples {
+                let mut series = family.encode_family(labels)?;
+                match sample {
+                    Sample::Counter(value) => {
+                        series.encode_counter::<NoLabelSet, _, f64>(value, None)
+                    }
+                    Sample::Gauge(value) => series.encode_gauge(value),
+                    Sample::Histogram(it) => series.encode_histogram::<NoLabelSet>(
+                        it.sum(),
+                        it.count(),
+                        &it.buckets(),
+                        None,
+                    ),
+                }?;
+            }
+        }
+        Ok(())
+    }
+}

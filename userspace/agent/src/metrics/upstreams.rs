@@ -1,0 +1,69 @@
+//! The families about upstreams.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nodedns_resolver::wire::rcode;
+
+use super::counts::Counts;
+use super::page::{Family, Page};
+use crate::{Health, Upstreams};
+
+const DURATION: Family =
+    ("coredns_proxy_request_duration_seconds", "The time that upstreams took to reply.");
+const REUSED: Family =
+    ("coredns_proxy_conn_cache_hits", "Upstream queries on a socket that was open.");
+const OPENED: Family =
+    ("coredns_proxy_conn_cache_misses", "Upstream queries that opened a socket.");
+const FAILED_CHECKS: Family =
+    ("coredns_proxy_healthcheck_failures", "Failed health checks of an upstream.");
+const ALL_DOWN: Family =
+    ("coredns_forward_healthcheck_broken", "Queries that found every upstream down.");
+const REJECTED: Family =
+    ("coredns_forward_max_concurrent_rejects", "Queries refused by max_concurrent.");
+const UP: Family =
+    ("nodedns_upstream_up", "Whether an upstream is neither down nor a forwarding loop.");
+// CoreDNS has dropped these, but dashboards made for node-cache still use them.
+const OLD_REQUESTS: Family = ("coredns_forward_requests", "Queries that an upstream replied to.");
+const OLD_RESPONSES: Family = ("coredns_forward_responses", "Upstreams' replies by rcode.");
+const OLD_DURATION: Family = ("coredns_forward_request_duration_seconds", DURATION.1);
+const OLD_FAILED_CHECKS: Family = ("coredns_forward_healthcheck_failures", FAILED_CHECKS.1);
+
+const PROXY: (&str, &dyn Display) = ("proxy_name", &"forward");
+
+pub fn add_exchanges(page: &mut Page, counts: &Counts) {
+    for (kind, times) in &counts.exchanges {
+        let name = rcode::name(kind.rcode);
+        let [to, rcode]: [(_, &dyn Display); 2] = [("to", &kind.to), ("rcode", &name)];
+        page.histogram(DURATION, &[PROXY, to, rcode], times);
+        page.counter(
+            if kind.reused { REUSED } else { OPENED },
+            &[PROXY, to, ("proto", &kind.protocol)],
+            times.count(),
+        );
+        page.counter(OLD_REQUESTS, &[to], times.count());
+        page.counter(OLD_RESPONSES, &[to, rcode], times.count());
+        page.histogram(OLD_DURATION, &[to, rcode], times);
+    }
+}
+
+pub fn add_health(page: &mut Page, upstreams: &Upstreams) {
+    let (mut seen, mut is_up) = (HashSet::new(), BTreeMap::new());
+    page.counter(ALL_DOWN, &[], 0);
+    page.counter(REJECTED, &[], 0);
+    for group in upstreams.groups() {
+        page.counter(ALL_DOWN, &[], group.found_all_down.load(Relaxed));
+        page.counter(REJECTED, &[], group.rejected.load(Relaxed));
+        for peer in group.peers.iter().filter(|peer| seen.insert(Arc::as_ptr(peer))) {
+            let failures = peer.failed_checks.load(Relaxed);
+            page.counter(FAILED_CHECKS, &[PROXY, ("to", &peer.address)], failures);
+            page.counter(OLD_FAILED_CHECKS, &[("to", &peer.address)], failures);
+            *is_up.entry(peer.address).or_insert(true) &= peer.health() < Health::Down;
+        }
+    }
+    for (address, is_up) in is_up {
+        page.gauge(UP, &[("to", &address)], is_up.into());
+    }
+}

@@ -1,0 +1,98 @@
+//! `nodedns check`: validates a file as `run` would read it, and says what it would cost.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use nodedns_abi::dns::EDNS_UDP_SIZE;
+use nodedns_agent::reload::Disk;
+use nodedns_config::{Corefile, Environment, HostTable, KubeDns, Loaded, Place, Server};
+
+use crate::run::Flags;
+
+/// Stands in for the address that only a pod's environment has (RFC 5737).
+const SOME_CLUSTER_DNS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 53);
+
+const EXAMPLES: &str = "\
+Examples:
+  nodedns check Corefile
+  nodedns check Corefile --localip 169.254.25.10 --domain-alias cluster.example
+  nodedns check hosts.yaml";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A Corefile or its template, or a hosts list if the name ends in .yaml or .yml
+    file: PathBuf,
+
+    #[command(flatten, next_help_heading = "As for run")]
+    flags: Flags,
+}
+
+pub fn run(Args { file, flags }: Args) -> Result<()> {
+    let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
+    let summary = if extension == "yaml" || extension == "yml" {
+        hosts(&file)?
+    } else {
+        corefile(&file, &flags)?
+    };
+    println!("{}: ok, {summary}", file.display());
+    Ok(())
+}
+
+fn hosts(file: &Path) -> Result<String> {
+    let place = Place::file(file);
+    let text = Disk::default().read(file).map_err(|error| place.problem(error))?;
+    Ok(counted(HostTable::from_yaml(&text, &place)?.addresses().len(), "name"))
+}
+
+fn corefile(file: &Path, flags: &Flags) -> Result<String> {
+    let (mut inputs, disk) = (flags.inputs()?, Disk::default());
+    inputs.source.corefile = Some(Corefile { path: file.into(), template: None });
+    if inputs.source.cluster.dns.is_empty() {
+        inputs.source.cluster.dns.push(SOME_CLUSTER_DNS.into());
+    }
+    let Loaded { settings, warnings } =
+        inputs.source.load(&KubeDns::read(&inputs.kube_dns, &disk)?, &disk)?;
+
+    for warning in warnings {
+        println!("warning: {warning}");
+    }
+    for rule in settings.private_names().unprotected {
+        println!("note: {rule} does not apply while the daemon is down; cluster DNS answers then");
+    }
+    for server in &settings.servers {
+        let zones: Vec<_> = server.zones.iter().map(ToString::to_string).collect();
+        for reason in userspace_reasons(server, settings.node.port) {
+            println!("note: {}:{}: {reason}", zones.join(","), server.port);
+        }
+    }
+    let zones: BTreeSet<_> = settings.servers.iter().flat_map(|server| &server.zones).collect();
+    Ok(counted(zones.len(), "zone"))
+}
+
+/// What keeps some of a server's answers out of the kernel.
+fn userspace_reasons(server: &Server, kernel_port: u16) -> impl Iterator<Item = &'static str> {
+    let cache = server.cache.as_ref();
+    let is_partial = cache.is_some_and(|cache| !cache.zones.iter().any(|zone| zone.is_root()));
+    let is_disabled =
+        cache.is_some_and(|cache| cache.success.disabled.len() + cache.denial.disabled.len() > 0);
+    let reasons = [
+        (server.port != kernel_port, "the kernel answers only on the port of --dns.port"),
+        (cache.is_none(), "without `cache`, no answer is served from the kernel"),
+        (is_partial, "names outside the zones of `cache` stay out of the kernel"),
+        (is_disabled, "`disable` keeps its answers out of the kernel"),
+        (server.whoami, "`whoami` depends on the client, so its answers stay out of the kernel"),
+        (server.nsid.is_some(), "`nsid` is answered in userspace, for the queries that ask for it"),
+        (
+            server.bufsize.is_some_and(|size| size < EDNS_UDP_SIZE),
+            "`bufsize` keeps longer answers out of the kernel",
+        ),
+    ];
+    reasons.into_iter().filter_map(|(applies, reason)| applies.then_some(reason))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,178 @@
+//! The flags of `run`, and how they become a [`Source`].
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail, ensure};
+use clap::value_parser;
+use nodedns_abi::MAX_ADDRESSES;
+use nodedns_agent::reload::{HostsInput, Inputs};
+use nodedns_config::{
+    CacheBounds, Cluster, DEFAULT_PIN_DIR, Datapath, DatapathMode, Domain, MAX_UPSTREAMS, Node,
+    Source,
+};
+use tracing::warn;
+
+use super::node_cache::NodeCacheFlags;
+use super::values::{List, all, cluster_domain, path};
+
+/// A week: nothing is kept longer.
+const MAX_SECONDS: i64 = 7 * 24 * 3600;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The addresses to own and serve, of both families
+    #[arg(long, value_name = "IP,…", default_value = "169.254.20.10")]
+    localip: Vec<List<IpAddr>>,
+
+    /// Cluster DNS: the upstream, and where queries go while the daemon is down [default: from --upstreamsvc]
+    #[arg(long, value_name = "IP,…")]
+    cluster_dns: Vec<List<IpAddr>>,
+
+    /// Resolvers for outside names, or a resolv.conf [default: cluster DNS, else /etc/resolv.conf]
+    #[arg(long, value_name = "IP[:PORT],…")]
+    upstream: Vec<List<String>>,
+
+    /// The cluster's domain
+    #[arg(long, value_name = "DOMAIN", default_value = "cluster.local", value_parser = cluster_domain)]
+    cluster_domain: Domain,
+
+    /// Another name of the cluster's domain; repeats
+    #[arg(long, value_name = "DOMAIN")]
+    domain_alias: Vec<List<Domain>>,
+
+    /// The longest that an answer is kept
+    #[arg(long, value_name = "SECONDS", conflicts_with = "conf", value_parser = value_parser!(u32).range(..=MAX_SECONDS))]
+    #[arg(default_value_t = CacheBounds::DEFAULT.max_ttl)]
+    max_ttl: u32,
+
+    /// The longest that a denial is kept
+    #[arg(long, value_name = "SECONDS", conflicts_with = "conf", value_parser = value_parser!(u32).range(..=MAX_SECONDS))]
+    #[arg(default_value_t = CacheBounds::DEFAULT.max_denial_ttl)]
+    max_denial_ttl: u32,
+
+    /// How long past its expiry an answer is served while upstream fails
+    #[arg(long, value_name = "SECONDS", conflicts_with = "conf", value_parser = value_parser!(u32).range(..=MAX_SECONDS))]
+    #[arg(default_value_t = CacheBounds::DEFAULT.max_stale)]
+    max_stale: u32,
+
+    /// A Corefile, which replaces the built-in zones and cache settings
+    #[arg(long, value_name = "FILE")]
+    conf: Option<String>,
+
+    /// The hosts ConfigMap's hosts.yaml, from a volume
+    #[arg(long, value_name = "FILE", group = "hosts_input")]
+    hosts: Option<PathBuf>,
+
+    /// The node's hosts file, to keep in step with the hosts ConfigMap
+    #[arg(long, value_name = "FILE", requires = "hosts_input")]
+    etc_hosts: Option<PathBuf>,
+
+    /// Also serve pods' queries to these Service addresses, without owning them
+    #[arg(long, value_name = "IP,…")]
+    intercept: Vec<List<IpAddr>>,
+
+    /// The kernel hook: auto, tc, xdp or off; tc and xdp fail if they cannot load
+    #[arg(long, value_name = "MODE", default_value = "auto")]
+    datapath: DatapathMode,
+
+    /// The links to attach to; repeats [default: pod links and loopback]
+    #[arg(long, value_name = "GLOB")]
+    interface: Vec<List<String>>,
+
+    /// Where programs and maps are pinned, on a bpffs
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_PIN_DIR)]
+    pin_dir: PathBuf,
+
+    #[command(flatten)]
+    pub node_cache: NodeCacheFlags,
+}
+
+impl Flags {
+    pub fn inputs(&self) -> Result<Inputs> {
+        let node = Node {
+            local_ips: all(&self.localip),
+            etc_hosts: self.etc_hosts.clone(),
+            ..self.node_cache.node()
+        };
+        ensure!(!node.local_ips.is_empty(), "--localip names no address");
+        let source = Source {
+            cluster: self.cluster(&node.local_ips)?,
+            datapath: self.datapath(&node.local_ips)?,
+            node,
+            corefile: self.node_cache.corefile(path(&self.conf)),
+            bounds: CacheBounds {
+                max_ttl: self.max_ttl,
+                max_denial_ttl: self.max_denial_ttl,
+                max_stale: self.max_stale,
+            },
+            upstream: all(&self.upstream),
+            metrics: self.node_cache.prometheus_listen_address,
+            setup_metrics: Some(self.node_cache.metrics_listen_address),
+        };
+        let hosts = self.hosts.clone().map(HostsInput::File);
+        Ok(Inputs { source, kube_dns: self.node_cache.kube_dns_directory(), hosts })
+    }
+
+    fn cluster(&self, local_ips: &[IpAddr]) -> Result<Cluster> {
+        let mut dns = all(&self.cluster_dns);
+        ensure!(
+            dns.len() <= MAX_UPSTREAMS,
+            "--cluster-dns takes at most {MAX_UPSTREAMS} addresses"
+        );
+        if let Some(ip) = dns.iter().find(|ip| local_ips.contains(ip) || ip.is_unspecified()) {
+            bail!(
+                "--cluster-dns {ip} is this daemon's own address: name a second Service for \
+                 cluster DNS's pods, such as kube-dns-upstream"
+            );
+        }
+        let service = &self.node_cache.upstreamsvc;
+        if dns.is_empty() {
+            match service_address(service) {
+                Some(ip) if local_ips.contains(&ip) => {
+                    warn!("the Service {service} is no upstream, since {ip} is in --localip")
+                }
+                Some(ip) => dns.push(ip),
+                None if service != "kube-dns" => {
+                    warn!("this pod's environment has no address for the Service {service}")
+                }
+                None => {}
+            }
+        }
+        Ok(Cluster {
+            domain: self.cluster_domain.clone(),
+            aliases: all(&self.domain_alias)
+                .into_iter()
+                .filter(|alias| *alias != self.cluster_domain)
+                .collect(),
+            dns,
+            kube_dns_service: service_address("kube-dns").into_iter().collect(),
+        })
+    }
+
+    fn datapath(&self, local_ips: &[IpAddr]) -> Result<Datapath> {
+        let intercept = all(&self.intercept);
+        for ip in &intercept {
+            ensure!(!local_ips.contains(ip), "{ip} cannot be in both --localip and --intercept");
+            let has_peer = local_ips.iter().any(|local| local.is_ipv4() == ip.is_ipv4());
+            ensure!(has_peer, "--intercept {ip} needs a --localip of the same family");
+        }
+        let count = local_ips.len() + intercept.len();
+        ensure!(
+            count <= MAX_ADDRESSES,
+            "--localip and --intercept take {MAX_ADDRESSES} addresses in all"
+        );
+        Ok(Datapath {
+            mode: self.datapath,
+            interfaces: all(&self.interface),
+            pin_dir: self.pin_dir.clone(),
+            intercept,
+        })
+    }
+}
+
+/// kubelet gives each pod these variables for the Services of its namespace.
+fn service_address(name: &str) -> Option<IpAddr> {
+    let variable = format!("{}_SERVICE_HOST", name.to_uppercase().replace('-', "_"));
+    std::env::var(variable).ok()?.parse().ok()
+}

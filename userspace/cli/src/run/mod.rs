@@ -1,0 +1,75 @@
+//! `nodedns run`: the node's cache.
+
+mod flags;
+mod node_cache;
+mod values;
+
+use anyhow::Result;
+use futures::{Stream, StreamExt, stream};
+use nodedns_agent::reload::{HostsInput, Loader, Prompt};
+use nodedns_cluster::NamespacedName;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing::warn;
+
+pub use self::flags::Flags;
+use crate::logging::Log;
+
+const EXAMPLES: &str = "\
+Examples:
+  nodedns run
+  nodedns run --cluster-dns 10.96.0.10 --domain-alias cluster.example
+  nodedns -localip 169.254.20.10,10.96.0.10 -conf /etc/Corefile -upstreamsvc kube-dns-upstream";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The hosts ConfigMap, watched through the API
+    #[arg(long, value_name = "NAMESPACE/NAME", group = "hosts_input")]
+    hosts_configmap: Option<NamespacedName>,
+
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(Args { hosts_configmap, flags }: Args, mut log: Log) -> Result<()> {
+    if let Some(text) = flags.node_cache.information() {
+        println!("{text}");
+        return Ok(());
+    }
+    if flags.node_cache.quiet {
+        log.level = log.level.min(LevelFilter::WARN);
+    }
+    // First, since either signal would otherwise end the process.
+    let signals =
+        stream::select(prompts(SignalKind::user_defined1())?, prompts(SignalKind::hangup())?);
+
+    let mut inputs = flags.inputs()?;
+    inputs.hosts = inputs
+        .hosts
+        .or(hosts_configmap.as_ref().map(|name| HostsInput::ConfigMap(name.to_string())));
+    let (loader, settings) = Loader::start(inputs)?;
+    log.debug(settings.debug);
+    if let Some(path) = flags.node_cache.pid_file()
+        && let Err(error) = std::fs::write(&path, format!("{}\n", std::process::id()))
+    {
+        warn!("cannot write {}: {error}", path.display());
+    }
+
+    let texts = stream::iter(hosts_configmap).flat_map(nodedns_cluster::hosts::watch);
+    let prompts = stream::select(signals, texts.map(Prompt::Hosts));
+    nodedns_agent::run(settings, async |daemon| {
+        tokio::join!(
+            loader.follow(&daemon, prompts, |settings| log.debug(settings.debug)),
+            nodedns_agent::http::serve(&daemon),
+        );
+    })
+    .await?;
+    Ok(())
+}
+
+fn prompts(kind: SignalKind) -> Result<impl Stream<Item = Prompt>> {
+    let mut signal = signal(kind)?;
+    Ok(stream::poll_fn(move |context| signal.poll_recv(context)).map(|()| Prompt::Reload))
+}
