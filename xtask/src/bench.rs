@@ -24,7 +24,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    tools::install(&[Use::Demo, Use::Test, Use::Bench])?;
+    tools::install(&[Use::Demo, Use::Test, Use::Deploy, Use::Bench])?;
     let bench = Profile::Release.build(&["--package", "nodedns-bench", "--bin", "bench"])?;
     let nodedns =
         args.binary.map_or_else(|| Profile::Release.nodedns(), |path| Ok(path.canonicalize()?))?;

@@ -133,6 +133,16 @@ impl ControlPlane {
         stdout_of(helm.args(["--timeout", "3m"]).args(flags.split_whitespace())).unwrap();
     }
 
+    /// Runs the installed chart's controller as a process, with its pod's arguments and rights.
+    pub fn start_controller(&self, address: &str) -> Service {
+        let deployment = self.get("deployment -n kube-system nodedns-controller");
+        let arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array();
+        let mut command = self.command(crate::nodedns());
+        command.args(arguments.unwrap().iter().map(|word| word.as_str().unwrap()));
+        command.env("KUBECONFIG", self.kubeconfig_of("kube-system", "nodedns-controller"));
+        self.machine.spawn(&format!("controller-{address}"), command.env("POD_IP", address))
+    }
+
     fn file(&self, contents: impl ToString) -> NamedTempFile {
         let mut file = NamedTempFile::new_in(self.machine.scratch()).unwrap();
         file.write_all(contents.to_string().as_bytes()).unwrap();

@@ -3,24 +3,13 @@
 use anyhow::ensure;
 use nodedns_tests::{
     Signal,
-    cluster::{ControlPlane, KUBE_DNS, Service, kube_dns_service, until},
-    nodedns,
+    cluster::{ControlPlane, KUBE_DNS, kube_dns_service, until},
 };
 use serde_json::{Value, json};
 
 const REPLICAS: [&str; 2] = ["10.250.0.101", "10.250.0.102"];
 const OPT_IN: &str = "node-local-dns-injection";
 const CCE_OPT_IN: &str = "cce.baidu.com/node-local-dns-injection";
-
-/// Runs the chart's controller as a process, with the arguments that its pod would have.
-fn start_replica(plane: &ControlPlane, address: &str) -> Service {
-    let deployment = plane.get("deployment -n kube-system nodedns-controller");
-    let arguments = deployment["spec"]["template"]["spec"]["containers"][0]["args"].as_array();
-    let mut command = plane.command(nodedns());
-    command.args(arguments.unwrap().iter().map(|word| word.as_str().unwrap()));
-    command.env("KUBECONFIG", plane.kubeconfig_of("kube-system", "nodedns-controller"));
-    plane.machine.spawn(address, command.env("POD_IP", address))
-}
 
 fn route_reviews_to(plane: &ControlPlane, address: &str) {
     let labels = json!({ "kubernetes.io/service-name": "nodedns-webhook" });
@@ -77,7 +66,7 @@ fn injects_pods_and_keeps_its_own_certificates() {
     make_namespace(&plane, "unlabelled", json!({}));
     let [first, second] = REPLICAS.map(|address| {
         plane.machine.run(&format!("ip address add {address}/24 dev lan"));
-        start_replica(&plane, address)
+        plane.start_controller(address)
     });
     route_reviews_to(&plane, REPLICAS[0]);
 
@@ -109,7 +98,7 @@ fn injects_pods_and_keeps_its_own_certificates() {
     let webhook = "{options: {ndots: 2, attempts: null, edns0: ''}, searches: ['{namespace}.a']}";
     plane.install_chart(format!("{{domainAliases: [old.local], webhook: {webhook}}}"), "");
     assert_eq!(trust_bundle(&plane), bundle, "an upgrade keeps the certificate");
-    let _upgraded = start_replica(&plane, REPLICAS[1]);
+    let _upgraded = plane.start_controller(REPLICAS[1]);
     let expected = json!({
         "nameservers": ["169.254.20.10"],
         "searches": ["shop.a"],

@@ -6,6 +6,7 @@ mod overload;
 mod size;
 mod soak;
 mod userspace;
+mod webhook;
 mod workloads;
 
 use crate::options::Options;
@@ -45,6 +46,8 @@ pub enum Suite {
     Failover,
     /// Ten minutes of pod churn, reloads and kills
     Soak,
+    /// The admission webhook's latency
+    Webhook,
 }
 
 impl Suite {
@@ -66,6 +69,7 @@ impl Suite {
             Self::Flood => overload::flood,
             Self::Failover => failover::table,
             Self::Soak => soak::run,
+            Self::Webhook => webhook::reviews,
         };
         let mut section = Section::default();
         suite(options, &mut section);
