@@ -7,11 +7,10 @@ use std::path::Path;
 
 use aya::programs::tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions};
 use aya::programs::{Link as _, SchedClassifier, TcAttachType};
-use futures::TryStreamExt;
 use rtnetlink::packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 
 use crate::error::{Doing, Error};
-use crate::links::{Link, netlink};
+use crate::links::{Link, dump, netlink};
 use crate::pins::{Hook, PinDir, make_directory, names, remove_tree};
 
 /// The first to run.
@@ -26,8 +25,7 @@ pub enum Qdisc {
 }
 
 pub async fn qdisc(link: u32) -> Result<Qdisc, Error> {
-    let all: Vec<TcMessage> =
-        netlink()?.qdisc().get().execute().try_collect().await.doing("listing qdiscs")?;
+    let all = dump("listing qdiscs", |netlink| netlink.qdisc().get().execute()).await?;
     let is_wanted = |qdisc: &&TcMessage| {
         qdisc.header.index as u32 == link && qdisc.header.parent == TcHandle::INGRESS
     };
@@ -56,9 +54,12 @@ pub async fn remove_qdiscs(pins: &PinDir) -> Result<(), Error> {
             && filters(link, Hook::Ingress).await?.is_empty()
             && filters(link, Hook::Egress).await?.is_empty()
         {
-            let mut request = netlink()?.qdisc().del(link as i32);
-            request.message_mut().header.parent = TcHandle::INGRESS;
-            request.execute().await.doing("removing a clsact qdisc")?;
+            netlink("removing a clsact qdisc", async |netlink| {
+                let mut request = netlink.qdisc().del(link as i32);
+                request.message_mut().header.parent = TcHandle::INGRESS;
+                request.execute().await
+            })
+            .await?;
         }
         forget_qdisc(pins, link)?;
     }
@@ -109,8 +110,9 @@ fn filter(link: &str, hook: Hook, handle: u32) -> Result<SchedClassifierLink, Er
 
 /// The handles of a hook's filters.
 async fn filters(link: u32, hook: Hook) -> Result<Vec<u32>, Error> {
-    let request = netlink()?.traffic_filter(link as i32).get();
-    let request = if hook == Hook::Egress { request.egress() } else { request.ingress() };
-    let handles = request.execute().map_ok(|filter| u32::from(filter.header.handle));
-    handles.try_collect().await.doing("listing filters")
+    let filters = dump("listing filters", |netlink| {
+        let request = netlink.traffic_filter(link as i32).get();
+        if hook == Hook::Egress { request.egress() } else { request.ingress() }.execute()
+    });
+    Ok(filters.await?.iter().map(|filter| filter.header.handle.into()).collect())
 }

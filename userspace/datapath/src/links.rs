@@ -1,7 +1,7 @@
 //! The node's network links, from netlink. sysfs may show another namespace's.
 
 use futures::channel::mpsc::UnboundedReceiver;
-use futures::{StreamExt, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt};
 use rtnetlink::packet_core::{NetlinkMessage, NetlinkPayload};
 use rtnetlink::packet_route::link::{
     InfoKind, LinkAttribute, LinkInfo, LinkLayerType, LinkMessage,
@@ -81,8 +81,8 @@ impl Link {
 
     /// Needs a tokio runtime.
     pub async fn list() -> Result<Vec<Self>, Error> {
-        let links = netlink()?.link().get().execute().map_ok(Self::from);
-        links.try_collect().await.doing("listing links")
+        let links = dump("listing links", |netlink| netlink.link().get().execute()).await?;
+        Ok(links.into_iter().map(Self::from).collect())
     }
 }
 
@@ -110,9 +110,20 @@ impl From<LinkMessage> for Link {
     }
 }
 
-/// A connection that lasts as long as the handle.
-pub(crate) fn netlink() -> Result<Handle, Error> {
-    let (connection, handle, _) = rtnetlink::new_connection().doing("opening netlink")?;
+/// Runs `exchange` on a connection of its own. The handle outlives it, because dropping the last
+/// one ends a dump early and without an error.
+pub(crate) async fn netlink<T>(
+    action: &str,
+    exchange: impl AsyncFnOnce(Handle) -> Result<T, rtnetlink::Error>,
+) -> Result<T, Error> {
+    let (connection, handle, _) = rtnetlink::new_connection().doing(action)?;
     tokio::spawn(connection);
-    Ok(handle)
+    exchange(handle.clone()).await.doing(action)
+}
+
+pub(crate) async fn dump<T, S: Stream<Item = Result<T, rtnetlink::Error>>>(
+    action: &str,
+    request: impl FnOnce(Handle) -> S,
+) -> Result<Vec<T>, Error> {
+    netlink(action, async |handle| request(handle).try_collect().await).await
 }

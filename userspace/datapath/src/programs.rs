@@ -175,7 +175,8 @@ impl Reflector {
     pub fn attach(link: &str) -> Result<Self, Error> {
         let mut ebpf = Ebpf::load(OBJECT).doing("loading the reflector")?;
         if !crate::hooks::has_tcx() {
-            tc::qdisc_add_clsact(link).doing("adding a clsact qdisc")?;
+            // If this fails for another cause than that one is there, so does the attaching.
+            let _ = tc::qdisc_add_clsact(link);
         }
         let mut attach = || -> Result<_, ProgramError> {
             let program = ebpf.program_mut("nodedns_reflect").expect("the object has a reflector");

@@ -1,6 +1,6 @@
 //! Which links get the programs, and how they share them.
 
-use nodedns_datapath::{Hook, Method};
+use nodedns_datapath::{Hook, Method, Reflector};
 use nodedns_tests::*;
 
 use super::{Rig, admitted};
@@ -79,30 +79,17 @@ fn the_bandwidth_plugin_can_add_its_qdisc() {
 }
 
 #[test]
-fn filters_after_ours_see_all_that_we_do_not_answer() {
-    let node = Node::new();
-    let (upstream, pod) = (node.upstream(), node.pod());
-    let link = &pod.link;
-    node.sh(&format!(
-        "tc qdisc add dev {link} clsact
-        tc filter add dev {link} ingress prio 5 protocol ip u32 match ip dport 53 0xffff action pass"
-    ));
-    let seen = || {
-        let statistics = node.sh(&format!("tc -s filter show dev {link} ingress prio 5"));
-        let after_bytes = statistics.split_once(" bytes ").expect(&statistics).1;
-        after_bytes.split(' ').next().unwrap().parse::<u64>().unwrap()
-    };
-    let _daemon = node.daemon(&upstream, "");
-    let client = admitted(&node, &pod, LOCAL.v4);
+fn programs_after_ours_see_all_that_we_do_not_answer() {
+    let rig = Rig::new(Layout::Ptp, "");
+    let client = rig.admitted(Family::V4);
+    let _later_program = rig.node.enter(|| Reflector::attach(&rig.pod.link)).unwrap();
+    let is_reflected = |reply: Message| !reply.metadata.recursion_available;
 
-    let (seen_before, hits_before) = (seen(), node.outcomes(Outcome::Hit));
-    for name in ["warm.example.", "new.example.", "new.example."] {
-        client.resolve(name);
-    }
-    pod.client(upstream.ip.v4).resolve("direct.example.");
-    let hits = node.outcomes(Outcome::Hit) - hits_before;
-    assert!(hits > 0);
-    assert_eq!(seen() - seen_before, 4 - hits);
+    assert!(!is_reflected(client.lookup("warm.example.", RecordType::A)));
+    assert!(is_reflected(client.lookup("new.example.", RecordType::A)));
+    assert!(is_reflected(
+        rig.pod.client(rig.upstream.ip.v4).lookup("warm.example.", RecordType::A)
+    ));
 }
 
 #[test]
