@@ -13,7 +13,7 @@ fn deny(node: &Node, pod: &Pod, hook: &str, allowed: Option<&str>) {
     let Pair { v4, v6 } = pod.ip;
     let allowed = allowed.map_or(String::new(), |allowed| format!("{allowed} accept;"));
     node.nft(&format!(
-        "table inet policy {{ chain {hook} {{
+        "table inet netpol {{ chain {hook} {{
             type filter hook {hook} priority 0; meta l4proto ipv6-icmp accept; {allowed}
             ip saddr {v4} drop; ip6 saddr {v6} drop;
         }}; }}"

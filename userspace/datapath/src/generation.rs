@@ -4,6 +4,7 @@
 //! its process and means the same to every layout, which a field in a map would not.
 
 use std::fs::{File, TryLockError};
+use std::path::PathBuf;
 
 use crate::error::{Doing, Error};
 use crate::pins::{PinDir, make_directory, names, remove_tree};
@@ -15,11 +16,19 @@ pub struct Generation {
     _lock: File,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Newest,
+    /// A newer daemon has come and gone, and left the node its own way. Said once.
+    NewestAgain,
+    Superseded,
+}
+
 impl Generation {
     pub fn claim(pins: &PinDir) -> Result<Self, Error> {
         let claimed = Self::enter(pins, crate::now())?;
         for dead in numbers(pins).filter(|&other| other < claimed.number && !is_held(pins, other)) {
-            remove_tree(&pins.daemons().join(dead.to_string()))?;
+            remove_tree(&entry(pins, dead))?;
         }
         Ok(claimed)
     }
@@ -30,21 +39,35 @@ impl Generation {
     }
 
     /// Also restores this daemon's own entry, if someone has removed it.
-    pub fn is_newest(&mut self) -> Result<bool, Error> {
-        let present: Vec<u64> = numbers(&self.pins).collect();
+    pub fn standing(&mut self) -> Result<Standing, Error> {
+        let mut present: Vec<u64> = numbers(&self.pins).collect();
         if !present.contains(&self.number) {
             *self = Self::enter(&self.pins, self.number)?;
         }
-        Ok(!present.iter().any(|&other| other > self.number && is_held(&self.pins, other)))
+        present.retain(|&other| other > self.number);
+        if present.iter().any(|&newer| is_held(&self.pins, newer)) {
+            return Ok(Standing::Superseded);
+        }
+        present.iter().try_for_each(|&gone| remove_tree(&entry(&self.pins, gone)))?;
+        Ok(if present.is_empty() { Standing::Newest } else { Standing::NewestAgain })
     }
 
+    /// Locks the entry under another name first, so that it never looks like a dead daemon's.
     fn enter(pins: &PinDir, number: u64) -> Result<Self, Error> {
-        let path = pins.daemons().join(number.to_string());
-        make_directory(&path)?;
-        let lock = File::open(&path).and_then(|file| file.lock().map(|()| file));
-        let lock = lock.doing(format_args!("locking {}", path.display()))?;
+        let (unlisted, path) = (pins.daemons().join(format!("new-{number}")), entry(pins, number));
+        make_directory(&unlisted)?;
+        let enter = || {
+            let lock = File::open(&unlisted)?;
+            lock.lock()?;
+            std::fs::rename(&unlisted, &path).map(|()| lock)
+        };
+        let lock = enter().doing(format_args!("locking {}", path.display()))?;
         Ok(Self { pins: pins.clone(), number, _lock: lock })
     }
+}
+
+fn entry(pins: &PinDir, number: u64) -> PathBuf {
+    pins.daemons().join(number.to_string())
 }
 
 fn numbers(pins: &PinDir) -> impl Iterator<Item = u64> + use<> {
@@ -52,6 +75,6 @@ fn numbers(pins: &PinDir) -> impl Iterator<Item = u64> + use<> {
 }
 
 fn is_held(pins: &PinDir, number: u64) -> bool {
-    let entry = File::open(pins.daemons().join(number.to_string()));
-    entry.is_ok_and(|entry| matches!(entry.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    File::open(entry(pins, number))
+        .is_ok_and(|entry| matches!(entry.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }

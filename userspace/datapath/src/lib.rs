@@ -20,7 +20,7 @@ pub use answers::{Answers, StoredAnswer};
 pub use error::Error;
 pub use events::{Diagnostics, Events};
 pub use first_query::first_query;
-pub use generation::Generation;
+pub use generation::{Generation, Standing};
 pub use hooks::{Attach, Hooks, Method, retire, tcx_programs};
 pub use links::{Link, LinkEvent, LinkKind, LinkWatch};
 pub use maps::{Counts, Maps};

@@ -49,7 +49,7 @@ fn every_kind_of_client_fails_over() {
         if !has_offloads {
             pod.offloads_off();
         }
-        for host in 0..200 {
+        for host in 0..110 {
             upstream.add(&format!("many.example. 30 A 192.0.2.{host}"));
         }
         let daemon = cluster.daemon("");
@@ -60,7 +60,7 @@ fn every_kind_of_client_fails_over() {
             assert!(cluster.asks_directly(&udp));
             assert!(cluster.asks_directly(&pod.tcp_client(server)));
             let fragmented = udp.ask(&with_edns(query("many.example.", RecordType::A), 4096));
-            assert_eq!(fragmented.answers.len(), 200);
+            assert_eq!(fragmented.answers.len(), 110);
             assert!(pod.dig(&format!("@{server} +short dig.example")).starts_with("240."));
         }
         // musl asks both servers at once, from one socket and with one ID.

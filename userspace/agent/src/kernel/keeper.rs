@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use nodedns_abi::Until;
 use nodedns_config::Settings;
-use nodedns_datapath::{Diagnostics, Error, Generation, Hook, Hooks, PinDir, retire};
+use nodedns_datapath::{Diagnostics, Error, Generation, Hook, Hooks, PinDir, Standing, retire};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::attacher::Attacher;
 use super::{Path, lock, report};
@@ -51,14 +51,20 @@ impl Keeper {
             }
             let mut started = Some(started);
             loop {
-                until_newest(&office, &pins, true).await;
+                until(|| standing(&office, &pins) != Standing::Superseded).await;
+                // Two daemons that take over at the same moment may do so in the wrong order.
+                let is_ousted = || {
+                    standing(&office, &pins) != Standing::Newest
+                        || path.writer.is_overwritten(&path.maps)
+                };
                 tokio::select! {
+                    biased;
                     Err(error) = hold_office(&path, &office, &mut attacher, &mut started) => {
                         warn!("{error}");
                         started = None;
                         sleep(RETRY).await;
                     }
-                    () = until_newest(&office, &pins, false) => {
+                    () = until(is_ousted) => {
                         started = None;
                         path.stand_down();
                     }
@@ -72,7 +78,7 @@ impl Keeper {
         Self::spawn(async move |office, started| {
             if !pins.layouts().is_empty() {
                 // An outgoing daemon would put its programs back.
-                until_newest(&office, &pins, true).await;
+                until(|| standing(&office, &pins) != Standing::Superseded).await;
                 drop(started);
                 sleep(2 * SUCCESSION_CHECK).await;
                 report(retire(&pins, GRACE).await);
@@ -93,7 +99,7 @@ impl Keeper {
         let mut office = lock(&self.office);
         path.stand_down();
         if let Office::Held(generation) = &mut *office
-            && generation.is_newest().unwrap_or(true)
+            && !matches!(generation.standing(), Ok(Standing::Superseded))
         {
             report(path.maps.set_until(Until::Alive, 0));
         }
@@ -128,26 +134,26 @@ impl Path {
     }
 }
 
-/// Returns once this daemon is, or is no longer, the newest.
-async fn until_newest(office: &Mutex<Office>, pins: &PinDir, wanted: bool) {
-    let is_newest = || {
-        let mut office = lock(office);
+fn standing(office: &Mutex<Office>, pins: &PinDir) -> Standing {
+    let mut office = lock(office);
+    let mut look = || {
         if matches!(*office, Office::Unclaimed) {
             *office = Office::Held(Generation::claim(pins)?);
         }
         match &mut *office {
-            Office::Held(generation) => generation.is_newest(),
-            Office::Unclaimed | Office::Resigned => Ok(false),
+            Office::Held(generation) => generation.standing(),
+            Office::Unclaimed | Office::Resigned => Ok(Standing::Superseded),
         }
     };
-    loop {
-        match is_newest() {
-            Ok(is_newest) if is_newest == wanted => return,
-            Ok(_) => sleep(SUCCESSION_CHECK).await,
-            // Not knowing of any other daemon, act as the only one.
-            Err(error) if wanted => return warn!("{error}"),
-            Err(_) => sleep(RETRY).await,
-        }
+    look().unwrap_or_else(|error: Error| {
+        debug!("acting as the only daemon: {error}");
+        Standing::Newest
+    })
+}
+
+async fn until(mut holds: impl FnMut() -> bool) {
+    while !holds() {
+        sleep(SUCCESSION_CHECK).await;
     }
 }
 

@@ -56,6 +56,11 @@ impl Writer {
         self.write_local(maps, &lock(&self.local))
     }
 
+    pub fn is_overwritten(&self, maps: &Maps) -> bool {
+        let state = lock(&self.state);
+        state.is_active && maps.control().is_ok_and(|found| found.seed != state.control.seed)
+    }
+
     pub fn stand_down(&self) {
         let mut state = lock(&self.state);
         (state.is_active, state.index) = (false, Index::default());
