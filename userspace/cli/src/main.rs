@@ -6,6 +6,7 @@ mod controller;
 mod go_flags;
 mod host_agent;
 mod logging;
+mod pause;
 mod run;
 
 use std::process::ExitCode;
@@ -38,6 +39,8 @@ enum Command {
     HostAgent(host_agent::Args),
     /// Remove everything that `run` left on this node
     Cleanup(cleanup::Args),
+    #[command(hide = true)]
+    Pause,
 }
 
 fn main() -> ExitCode {
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Command::Controller(args) => controller::run(args),
         Command::HostAgent(args) => host_agent::run(args),
         Command::Cleanup(args) => cleanup::run(args),
+        Command::Pause => pause::run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -128,7 +128,7 @@ impl Flags {
         }
         let service = &self.node_cache.upstreamsvc;
         if dns.is_empty() {
-            match service_address(service) {
+            match service_addresses(service).into_iter().next() {
                 Some(ip) if local_ips.contains(&ip) => {
                     warn!("the Service {service} is no upstream, since {ip} is in --localip")
                 }
@@ -146,7 +146,7 @@ impl Flags {
                 .filter(|alias| *alias != self.cluster_domain)
                 .collect(),
             dns,
-            kube_dns_service: service_address("kube-dns").into_iter().collect(),
+            kube_dns_service: service_addresses("kube-dns"),
         })
     }
 
@@ -171,8 +171,9 @@ impl Flags {
     }
 }
 
-/// kubelet gives each pod these variables for the Services of its namespace.
-fn service_address(name: &str) -> Option<IpAddr> {
+/// kubelet gives each pod these variables for the Services of its namespace. The chart sets one
+/// itself, to both addresses, for a dual-stack Service.
+fn service_addresses(name: &str) -> Vec<IpAddr> {
     let variable = format!("{}_SERVICE_HOST", name.to_uppercase().replace('-', "_"));
-    std::env::var(variable).ok()?.parse().ok()
+    std::env::var(variable).unwrap_or_default().split(',').flat_map(str::parse).collect()
 }
