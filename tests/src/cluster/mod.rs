@@ -150,7 +150,7 @@ fn start_outside_resolver(machine: &Machine) {
 /// Repeats `attempt` until it succeeds, and panics with its last error after three minutes.
 #[track_caller]
 pub fn until<T, E: Display>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(60);
+    let deadline = Instant::now() + Duration::from_secs(180);
     loop {
         match attempt() {
             Ok(value) => return value,

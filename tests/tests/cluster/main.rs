@@ -1,5 +1,10 @@
 //! The chart, the controller and the daemon on real Kubernetes.
 
+mod chart;
 mod hostconfig;
+mod lifecycle;
+mod load;
+mod migration;
 mod replicas;
 mod webhook;
+mod workloads;

@@ -1,0 +1,128 @@
+//! An installation's whole life, from `helm install` to the cleanup manifest.
+
+use anyhow::ensure;
+use nodedns_tests::{
+    Namespace, RecordType, addresses,
+    cluster::{Cluster, KUBE_DNS, Network, OUTSIDE_ADDRESS, stdout_of, until},
+    query,
+};
+use serde_json::json;
+
+use crate::{
+    load::{Asker, CLIENTS, assert_none_lost, failures_during},
+    workloads::*,
+};
+
+const CACHE: &str = "app.kubernetes.io/component=cache";
+
+#[test]
+fn on_ptp_with_iptables() {
+    live(Network::PtpIptables, true);
+}
+
+#[test]
+fn on_a_bridge_with_nftables_and_least_capabilities() {
+    live(Network::BridgeNftables, false);
+}
+
+fn live(network: Network, privileged: bool) {
+    let mut cluster = Cluster::start(network);
+    make_shop(&cluster);
+    let [unchanged] = start_pods(&cluster, [("default", "unchanged", "node-1")]);
+    until("kube-proxy to serve cluster DNS", || {
+        unchanged.getaddrinfo(nodedns_tests::Libc::Musl, "web.shop")
+    });
+    let untouched = cluster.nodes.each_ref().map(footprint);
+
+    let mut values =
+        json!({ "privileged": privileged, "minReadySeconds": 1, "hosts": { "enabled": true } });
+    cluster.install_chart(&values, "--wait");
+    await_webhook(&cluster);
+    // The second shares a node with cluster DNS.
+    let [injected, beside_dns] =
+        start_pods(&cluster, [("shop", "a", "node-1"), ("shop", "b", "node-2")]);
+    let by_hand = start_example_pod(&cluster);
+    for (node, pod) in [(0, &injected), (0, &by_hand), (1, &beside_dns)] {
+        assert_eq!(nameserver(pod), ip(LOCAL));
+        assert_resolves(pod);
+        assert_kernel_hits(&cluster.nodes[node], pod);
+    }
+    let askers = [(&injected, ip(LOCAL)), (&beside_dns, ip(LOCAL)), (&unchanged, ip(KUBE_DNS))];
+
+    values["clusterDNS"] = json!({ "intercept": true });
+    assert_none_lost(&askers, || {
+        cluster.install_chart(&values, "");
+        await_new_daemons(&cluster);
+    });
+    assert_resolves(&unchanged);
+    assert_kernel_hits(&cluster.nodes[0], &unchanged);
+
+    edit_hosts(&cluster, &injected, "192.0.2.1");
+    edit_hosts(&cluster, &unchanged, "192.0.2.2");
+    replace_daemons(&cluster, &askers);
+    outlast_the_api_server(&mut cluster, &askers);
+    edit_hosts(&cluster, &injected, "192.0.2.3");
+
+    assert_none_lost(&askers, || {
+        stdout_of(cluster.command("helm").args(["uninstall", "-n", "kube-system", "nodedns"]))
+            .unwrap();
+        await_pod_count(&cluster, "app.kubernetes.io/name=nodedns", 0);
+    });
+    assert_resolves(&injected);
+
+    assert_none_lost(&askers[2..], || clean_up(&cluster));
+    assert_eq!(cluster.nodes.each_ref().map(footprint), untouched);
+    let kinds =
+        "services,secrets,configmaps,serviceaccounts,clusterroles,mutatingwebhookconfigurations";
+    assert!(!cluster.kubectl(&format!("get {kinds} -A -o name")).contains("nodedns"));
+}
+
+fn await_new_daemons(cluster: &Cluster) {
+    await_rollout(cluster, "daemonset/nodedns");
+    await_pod_count(cluster, CACHE, 2);
+}
+
+fn edit_hosts(cluster: &Cluster, pod: &Namespace, address: &str) {
+    cluster.apply(json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": { "name": "updater-config", "namespace": "kube-system" },
+        "data": { "hosts.yaml": format!("- {{domain: registry.corp.example, ip: {address}}}") },
+    }));
+    until("the edit to reach DNS and both nodes' files", || {
+        let found = pod.client(nameserver(pod)).resolve("registry.corp.example");
+        ensure!(found == [ip(address)], "{found:?}");
+        for node in &cluster.nodes {
+            let file = node.read("/etc/hosts")?;
+            let entries: Vec<_> =
+                file.lines().filter(|line| line.contains("registry.corp")).collect();
+            ensure!(matches!(entries[..], [entry] if entry.starts_with(address)), "{file}");
+        }
+        Ok(())
+    });
+}
+
+fn replace_daemons(cluster: &Cluster, askers: &[Asker]) {
+    assert_none_lost(askers, || {
+        cluster.kubectl("rollout restart -n kube-system daemonset/nodedns");
+        await_new_daemons(cluster);
+    });
+    let failures = failures_during(askers, || {
+        cluster.kubectl(&format!("delete pods -n kube-system -l {CACHE} --force --grace-period=0"));
+        cluster.kubectl(&format!("wait -n kube-system --timeout=3m --for=create pods -l {CACHE}"));
+        await_new_daemons(cluster);
+    });
+    assert!(failures.len() <= CLIENTS, "more were lost than were in flight: {failures:#?}");
+}
+
+fn outlast_the_api_server(cluster: &mut Cluster, askers: &[Asker]) {
+    let (pod, server) = askers[0];
+    let entry =
+        || addresses(&pod.client(server).ask(&query("registry.corp.example", RecordType::A)));
+    assert_eq!(entry(), [ip("192.0.2.2")]);
+    assert_none_lost(askers, || cluster.stop_api_server());
+    assert_eq!(entry(), [ip("192.0.2.2")]);
+    assert_eq!(pod.client(server).resolve("new.outside.example"), [ip(OUTSIDE_ADDRESS)]);
+    assert!(cluster.nodes[0].read("/etc/hosts").unwrap().contains("192.0.2.2"));
+    cluster.start_api_server();
+}

@@ -1,0 +1,96 @@
+//! Steady queries from pods, with no retries, while something happens to the cluster.
+
+use std::{
+    net::IpAddr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nodedns_tests::{
+    Namespace, RecordType, addresses,
+    cluster::{KUBE_DNS, OUTSIDE_ADDRESS},
+    eventually, query,
+};
+
+/// Each has one query in flight, so a stalled computer slows them down and overflows no socket.
+pub const CLIENTS: usize = 12;
+/// About 1,000 queries a second in all.
+const PAUSE: Duration = Duration::from_millis(11);
+const LOST_AFTER: Duration = Duration::from_secs(10);
+const LONGEST_RUN: Duration = Duration::from_secs(600);
+const QUERIES_A_SOCKET: usize = 20;
+
+static NEW_NAMES: AtomicUsize = AtomicUsize::new(0);
+
+/// A pod, and the address that it asks.
+pub type Asker<'a> = (&'a Namespace, IpAddr);
+
+/// Describes each query that got no reply or a wrong one, from before `event` until after it.
+pub fn failures_during(askers: &[Asker], event: impl FnOnce()) -> Vec<String> {
+    let asked = &AtomicUsize::new(0);
+    let start = Instant::now();
+    thread::scope(|scope| {
+        let event_is_running = std::sync::Arc::new(());
+        let clients: Vec<_> = (askers.iter().cycle().take(CLIENTS))
+            .map(|&asker| {
+                // Dropped on a panic too, so that the clients stop.
+                let running = std::sync::Arc::downgrade(&event_is_running);
+                let go_on = move || running.strong_count() > 0 && start.elapsed() < LONGEST_RUN;
+                scope.spawn(move || keep_asking(asker, asked, start, go_on))
+            })
+            .collect();
+        let let_flow = || {
+            let target = asked.load(Relaxed) + 500;
+            eventually("queries to flow", || asked.load(Relaxed) > target);
+        };
+        let_flow();
+        event();
+        let_flow();
+        drop(event_is_running);
+        clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
+    })
+}
+
+#[track_caller]
+pub fn assert_none_lost(askers: &[Asker], event: impl FnOnce()) {
+    let failures = failures_during(askers, event);
+    assert!(
+        failures.is_empty(),
+        "{} failed: {:#?}",
+        failures.len(),
+        &failures[..failures.len().min(20)]
+    );
+}
+
+fn keep_asking(
+    (pod, server): Asker,
+    asked: &AtomicUsize,
+    start: Instant,
+    go_on: impl Fn() -> bool,
+) -> Vec<String> {
+    let mut failures = Vec::new();
+    while go_on() {
+        let client = pod.client(server).timeout(LOST_AFTER);
+        for turn in 0..QUERIES_A_SOCKET {
+            let (name, expected) = match turn % 5 {
+                0 => (
+                    format!("n{}.outside.example", NEW_NAMES.fetch_add(1, Relaxed)),
+                    OUTSIDE_ADDRESS,
+                ),
+                _ => ("kube-dns.kube-system.svc.cluster.local".into(), KUBE_DNS),
+            };
+            let sent = start.elapsed();
+            let reply = client.try_ask(&query(&name, RecordType::A));
+            let outcome = reply.map(|reply| (reply.metadata.response_code, addresses(&reply)));
+            asked.fetch_add(1, Relaxed);
+            if !matches!(&outcome, Ok((_, found)) if *found == [expected.parse::<IpAddr>().unwrap()])
+            {
+                failures.push(format!("{name} to {server} at {sent:.2?}: {outcome:?}"));
+                break;
+            }
+            thread::sleep(PAUSE);
+        }
+    }
+    failures
+}
