@@ -3,6 +3,8 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use hickory_proto::op::ResponseCode;
+
 use crate::{
     Cache, Cluster, DNS_PORT, Datapath, Domain, Endpoints, Forward, Node, Prefetch, Retention,
     ServeStale, Server, Settings, StaleMode, Transport, Upstream,
@@ -58,7 +60,9 @@ impl Settings {
         bounds: CacheBounds,
         outside: Vec<Upstream>,
     ) -> Self {
-        let outside = Forward { transport: Transport::PreferUdp, ..Forward::to(outside) };
+        // A resolver that fails or refuses is passed over, as by glibc.
+        let failover = [ResponseCode::ServFail, ResponseCode::Refused].map(u16::from).into();
+        let outside = Forward { failover, ..Forward::to(outside) };
         let inside = cluster.dns.iter().map(|&ip| SocketAddr::new(ip, DNS_PORT).into()).collect();
         let inside = Forward { transport: Transport::ForceTcp, ..Forward::to(inside) };
 

@@ -38,7 +38,7 @@ impl Forward {
             from: Domain::root(),
             except: Vec::new(),
             upstreams,
-            transport: Transport::AsClient,
+            transport: Transport::PreferUdp,
             policy: Policy::Random,
             max_fails: 2,
             health_check: HealthCheck {
@@ -76,9 +76,7 @@ impl From<SocketAddr> for Upstream {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
-    /// Whichever the client used.
-    AsClient,
-    /// UDP, then TCP if the reply is truncated.
+    /// UDP, whichever way the client came, then TCP if the reply is truncated.
     PreferUdp,
     ForceTcp,
 }

@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use crate::{
     Alias, Cache, CacheBounds, Cluster, DNS_PORT, Datapath, Domain, Endpoints, Environment,
-    Forward, KubeDns, MAX_UPSTREAMS, Node, Place, Problem, Server, Settings, Transport, address,
-    corefile,
+    Forward, KubeDns, MAX_UPSTREAMS, Node, Place, Problem, Server, Settings, address, corefile,
 };
 
 pub const RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -110,7 +109,6 @@ impl Source {
                     ..Server::new(vec![zone.clone()], binds.clone(), self.node.port)
                 }
             } else {
-                let forward = Forward { transport: Transport::PreferUdp, ..forward };
                 Server::builtin(zone.clone(), &self.node, self.bounds, forward)
             };
             settings.servers.push(Server { bind_all, ..server });

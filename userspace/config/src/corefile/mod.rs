@@ -78,7 +78,7 @@ pub fn load(
         let addresses = forward.upstreams.iter().map(|upstream| &upstream.address);
         if forward.transport == Transport::ForceTcp && addresses.eq(&kube_dns.upstream_nameservers)
         {
-            forward.transport = Transport::AsClient;
+            forward.transport = Transport::PreferUdp;
         }
     }
     Ok(Loaded { settings, warnings })
