@@ -23,8 +23,8 @@ const MAX_OPEN: usize = 256;
 const MAX_QUERY_LEN: usize = 4096;
 /// How much is read at once, and how much is gathered before it is written.
 const CHUNK: usize = 16 << 10;
-/// How long a client may pause between queries once the daemon is stopping.
-const CLOSING_IDLE: Duration = Duration::from_millis(200);
+/// How long a connection is still read once its listener has closed.
+const LAST_CALL: Duration = Duration::from_millis(200);
 /// The pause after a failure to accept, such as a lack of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(20);
 
@@ -92,8 +92,8 @@ impl Connection {
         mut delivered: mpsc::UnboundedReceiver<(Rc<Miss>, Outcome)>,
     ) -> io::Result<()> {
         let timeouts = self.site.view().scope().timeouts();
-        let (mut active_at, mut patience) = (Instant::now(), timeouts.read);
-        let mut more_to_read = true;
+        let mut deadline = Instant::now() + timeouts.read;
+        let (mut reading, mut closing) = (true, false);
         loop {
             self.take_queries()?;
             while self.output.len() < CHUNK
@@ -106,24 +106,28 @@ impl Connection {
                 self.output.clear();
                 self.output.shrink_to(2 * CHUNK);
                 // Only a reply buys time, so trickling bytes or junk does not.
-                (active_at, patience) = (Instant::now(), timeouts.idle);
+                if !closing {
+                    deadline = Instant::now() + timeouts.idle;
+                }
                 continue;
             }
-            if !more_to_read && self.open == 0 {
+            if !reading && self.open == 0 {
                 return Ok(());
             }
 
-            let closing = self.site.is_closing();
-            let deadline = active_at + if closing { CLOSING_IDLE } else { patience };
             self.make_room();
             tokio::select! {
                 biased;
                 Some((miss, outcome)) = delivered.recv() => self.conclude(&miss, &outcome),
-                () = sleep_until(deadline), if self.open == 0 => return Ok(()),
-                read = self.stream.read_buf(&mut self.input), if more_to_read && self.open < MAX_OPEN => {
-                    more_to_read = read? > 0;
+                () = self.site.closing(), if !closing => {
+                    (closing, deadline) = (true, Instant::now() + LAST_CALL);
                 }
-                () = self.site.closing(), if !closing => active_at = Instant::now(),
+                () = sleep_until(deadline), if reading && (closing || self.open == 0) => {
+                    reading = false;
+                }
+                read = self.stream.read_buf(&mut self.input), if reading && self.open < MAX_OPEN => {
+                    reading = read? > 0;
+                }
             }
         }
     }
