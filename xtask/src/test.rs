@@ -12,8 +12,16 @@ use crate::shell::{Run, as_root};
 use crate::tools::{self, Use};
 
 /// The modules of tests/tests/node whose results depend on the kernel.
-const FOR_GUESTS: &[&str] =
-    &["failover::", "intercept::", "ipvs", "kernel::", "network::", "policy::", "xdp::"];
+const FOR_GUESTS: &[&str] = &[
+    "failover::",
+    "intercept::",
+    "ipvs",
+    "kernel::",
+    "network::",
+    "on_our_hooks",
+    "policy::",
+    "xdp::",
+];
 /// Tests with this in their name need a module that this machine's kernel may lack.
 const FOR_GUESTS_ONLY: &str = "ipvs";
 

@@ -91,7 +91,9 @@ impl fmt::Display for Section {
             }
             writeln!(f)?;
         }
-        writeln!(f, "| target | wanted | measured | |\n|---|--:|--:|---|")?;
+        if !self.targets.is_empty() {
+            writeln!(f, "| target | wanted | measured | |\n|---|--:|--:|---|")?;
+        }
         self.targets.iter().try_for_each(|target| writeln!(f, "{target}"))
     }
 }

@@ -2,6 +2,7 @@
 
 mod failover;
 mod harness;
+mod inspect;
 mod intercept;
 mod kernel;
 mod network;

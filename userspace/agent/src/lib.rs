@@ -3,6 +3,7 @@
 //! Queries are served by one thread a core. Everything else happens on the thread that
 //! calls [`run`], through the [`Daemon`] handle.
 
+pub mod admin;
 pub mod clock;
 mod daemon;
 mod flights;

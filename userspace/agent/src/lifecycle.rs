@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::kernel::Kernel;
-use crate::{Daemon, Error, clock};
+use crate::{Daemon, Error, admin, clock};
 
 /// The kernel answers most queries, so more threads than this would only cost memory.
 const MAX_THREADS: usize = 8;
@@ -38,12 +38,14 @@ pub async fn run(settings: Settings, beside: impl AsyncFnOnce(Daemon)) -> Result
     let daemon = Daemon::start(settings.clone(), kernel.clone(), threads).await?;
     let observed = daemon.clone();
     let network = network.keep(move |event| observed.observers().network_checked(event));
+    let admin = admin::serve(&daemon);
     kernel.start().await;
     let addresses: Vec<_> = settings.listeners().iter().map(ToString::to_string).collect();
     info!("ready on {} with {threads} threads", addresses.join(", "));
 
-    let mut background =
-        pin!(async { tokio::join!(beside(daemon.clone()), hear_kernel(&daemon), sweep(&daemon)) });
+    let mut background = pin!(async {
+        tokio::join!(beside(daemon.clone()), hear_kernel(&daemon), sweep(&daemon), admin)
+    });
     let serving = async {
         told_to_stop.await;
         info!("stopping");

@@ -8,6 +8,7 @@ use nodedns_abi::Event;
 use nodedns_host::network;
 use nodedns_resolver::{Answer, Asker, HEALTH_NAME, Outcome, Query, Zone};
 
+use crate::admin::Tap;
 use crate::kernel::Kernel;
 use crate::metrics::{Metrics, ThreadCounts};
 use crate::query_log::QueryLog;
@@ -40,6 +41,7 @@ pub struct Exchange<'a> {
 pub struct Observers {
     pub(crate) metrics: Metrics,
     pub(crate) log: Arc<QueryLog>,
+    pub(crate) tap: Arc<Tap>,
     /// Whether the daemon has been told to stop.
     pub(crate) stopping: AtomicBool,
 }
@@ -47,17 +49,18 @@ pub struct Observers {
 impl Observers {
     pub(crate) fn new(kernel: &Kernel) -> Self {
         let log = QueryLog::new(kernel.clone()).into();
-        Self { metrics: Metrics::new(kernel), log, stopping: false.into() }
+        Self { metrics: Metrics::new(kernel), log, tap: Arc::default(), stopping: false.into() }
     }
 
     /// Called once on each query thread.
     pub(crate) fn for_thread(&self) -> Observer {
-        Observer { counts: self.metrics.for_thread(), log: self.log.clone() }
+        Observer { counts: self.metrics.for_thread(), log: self.log.clone(), tap: self.tap.clone() }
     }
 
     /// A kernel hit that is logged, traced or near expiry. Not called on a query thread.
     pub(crate) fn kernel_hit(&self, event: &Event, generation: &Generation) {
         self.log.kernel_hit(event, &generation.resolver);
+        self.tap.kernel_hit(event);
     }
 
     /// A link, address or rule was put back, or could not be.
@@ -70,6 +73,7 @@ impl Observers {
 pub(crate) struct Observer {
     counts: ThreadCounts,
     log: Arc<QueryLog>,
+    tap: Arc<Tap>,
 }
 
 impl Observer {
@@ -79,6 +83,7 @@ impl Observer {
         }
         self.counts.served(served);
         self.log.served(served);
+        self.tap.served(served);
     }
 
     /// A cached answer is being fetched anew before any client has to wait for it.

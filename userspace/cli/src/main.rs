@@ -2,16 +2,18 @@
 
 mod check;
 mod cleanup;
+mod completions;
 mod controller;
 mod go_flags;
 mod host_agent;
+mod inspect;
 mod logging;
 mod pause;
 mod run;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 #[derive(Parser)]
@@ -31,6 +33,8 @@ struct Cli {
 enum Command {
     /// Serve DNS on this node; also what runs when the first argument is a flag
     Run(run::Args),
+    #[command(flatten)]
+    Inspect(inspect::Command),
     /// Validate a Corefile or a hosts.yaml, offline
     Check(check::Args),
     /// Run the cluster-wide jobs: the webhook, HostConfig rollouts, kube-dns replicas
@@ -41,6 +45,8 @@ enum Command {
     Cleanup(cleanup::Args),
     #[command(hide = true)]
     Pause,
+    /// Print a shell's completion script
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -48,11 +54,13 @@ fn main() -> ExitCode {
     let log = logging::start(cli.log_level);
     let result = match cli.command {
         Command::Run(args) => run::run(args, log),
+        Command::Inspect(command) => inspect::run(command),
         Command::Check(args) => check::run(args),
         Command::Controller(args) => controller::run(args),
         Command::HostAgent(args) => host_agent::run(args),
         Command::Cleanup(args) => cleanup::run(args),
         Command::Pause => pause::run(),
+        Command::Completions(args) => completions::run(args, Cli::command()),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

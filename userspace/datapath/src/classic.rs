@@ -110,9 +110,15 @@ fn filter(link: &str, hook: Hook, handle: u32) -> Result<SchedClassifierLink, Er
 
 /// The handles of a hook's filters.
 async fn filters(link: u32, hook: Hook) -> Result<Vec<u32>, Error> {
-    let filters = dump("listing filters", |netlink| {
+    let filters = filter_messages(link, hook).await?;
+    Ok(filters.iter().map(|filter| filter.header.handle.into()).collect())
+}
+
+/// In the order in which they run.
+pub async fn filter_messages(link: u32, hook: Hook) -> Result<Vec<TcMessage>, Error> {
+    dump("listing filters", |netlink| {
         let request = netlink.traffic_filter(link as i32).get();
         if hook == Hook::Egress { request.egress() } else { request.ingress() }.execute()
-    });
-    Ok(filters.await?.iter().map(|filter| filter.header.handle.into()).collect())
+    })
+    .await
 }

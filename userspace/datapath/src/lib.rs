@@ -12,6 +12,7 @@ mod generation;
 mod hooks;
 mod links;
 mod maps;
+mod neighbours;
 mod pins;
 mod programs;
 mod sys;
@@ -24,8 +25,9 @@ pub use generation::{Generation, Standing};
 pub use hooks::{Attach, Hooks, Method, retire, tcx_programs};
 pub use links::{Link, LinkEvent, LinkKind, LinkWatch};
 pub use maps::{Counts, Maps};
+pub use neighbours::{Neighbour, neighbours};
 pub use pins::{Attachment, Hook, Layout, PinDir};
-pub use programs::{Programs, Reflector, Trial, trial};
+pub use programs::{Programs, Reflector, Trial, check_capabilities, check_kernel, trial};
 
 /// The clock of every time in the maps.
 pub fn now() -> u64 {

@@ -109,6 +109,12 @@ impl Programs {
 
 /// Names the usual causes of a failure to load, which the kernel's own errors do not.
 fn check_node(pins: &PinDir) -> Result<(), Error> {
+    check_capabilities()?;
+    check_kernel()?;
+    if pins.is_on_bpffs() { Ok(()) } else { Err(Error::NoBpffs(pins.path().to_owned())) }
+}
+
+pub fn check_capabilities() -> Result<(), Error> {
     const NET_ADMIN: u64 = 1 << 12;
     const SYS_ADMIN: u64 = 1 << 21;
     const PERFMON_AND_BPF: u64 = 1 << 38 | 1 << 39;
@@ -121,11 +127,16 @@ fn check_node(pins: &PinDir) -> Result<(), Error> {
     if !has(NET_ADMIN) || !(has(SYS_ADMIN) || has(PERFMON_AND_BPF)) {
         return Err(Error::NotPermitted);
     }
+    Ok(())
+}
+
+/// Returns the kernel's version, if it is new enough.
+pub fn check_kernel() -> Result<String, Error> {
     let version = KernelVersion::current().doing("reading the kernel's version")?;
     if version < KernelVersion::new(6, 1, 0) {
         return Err(Error::OldKernel(version.to_string()));
     }
-    if pins.is_on_bpffs() { Ok(()) } else { Err(Error::NoBpffs(pins.path().to_owned())) }
+    Ok(version.to_string())
 }
 
 /// What a program made of a packet that went nowhere.

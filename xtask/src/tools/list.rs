@@ -20,7 +20,7 @@ pub const TOOLS: &[Tool] = &[
     Tool(Test, Unpacked, "containerd", &["containerd", "containerd-shim-runc-v2", "ctr"]),
     Tool(Test, Unpacked, "containernetworking-plugins", &[]),
     Tool(Test, Unpacked, "ipvsadm", &["ipvsadm"]),
-    Tool(Test, Unpacked, "prometheus", &["promtool"]),
+    Tool(Test, Unpacked, "prometheus", &["prometheus", "promtool"]),
     Tool(Test, Unpacked, "runc", &["runc"]),
     Tool(Test, Unpacked, "unbound", &["unbound"]),
     Tool(Test, Conda, "coredns=1.8.4", &["coredns"]),

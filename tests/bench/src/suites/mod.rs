@@ -2,6 +2,7 @@
 
 mod failover;
 mod hits;
+mod operations;
 mod overload;
 mod size;
 mod soak;
@@ -48,6 +49,10 @@ pub enum Suite {
     Soak,
     /// The admission webhook's latency
     Webhook,
+    /// Hits while they are traced
+    Trace,
+    /// A HostConfig over 1,000 nodes
+    Rollout,
 }
 
 impl Suite {
@@ -70,6 +75,8 @@ impl Suite {
             Self::Failover => failover::table,
             Self::Soak => soak::run,
             Self::Webhook => webhook::reviews,
+            Self::Trace => operations::trace,
+            Self::Rollout => operations::rollout,
         };
         let mut section = Section::default();
         suite(options, &mut section);

@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
-use nodedns_resolver::{Asker, Failure, Origin, Outcome, Zone};
+use nodedns_resolver::{Answer, Asker, Failure, Origin, Outcome, Zone};
 
 use super::histogram::Histogram;
 use super::lock;
+use crate::admin;
 use crate::observe::{Exchange, Served};
 
 #[derive(Clone, Default)]
@@ -35,6 +36,28 @@ pub enum Source {
     Cache { denial: bool, stale: bool },
     Stage(Origin),
     Failure(Failure),
+}
+
+impl Source {
+    pub fn of(outcome: Outcome<&Answer>) -> Self {
+        match outcome {
+            Outcome::Hit(answer) => Self::Cache { denial: answer.is_denial(), stale: false },
+            Outcome::Stale(answer) => Self::Cache { denial: answer.is_denial(), stale: true },
+            Outcome::New(answer) => Self::Stage(answer.origin()),
+            Outcome::Failed(failure) => Self::Failure(failure),
+        }
+    }
+
+    pub fn in_brief(self) -> admin::Source {
+        match self {
+            Self::Kernel { .. } => admin::Source::Kernel,
+            Self::Cache { stale: false, .. } => admin::Source::Cache,
+            Self::Cache { stale: true, .. } => admin::Source::Stale,
+            Self::Stage(Origin::Forward) => admin::Source::Upstream,
+            Self::Stage(_) => admin::Source::Local,
+            Self::Failure(_) => admin::Source::Failed,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -102,12 +125,7 @@ impl ThreadCounts {
             rcode: outcome.rcode(),
             tcp: asker.tcp,
             dnssec_ok: query.dnssec_ok(),
-            source: match outcome {
-                Outcome::Hit(answer) => Source::Cache { denial: answer.is_denial(), stale: false },
-                Outcome::Stale(answer) => Source::Cache { denial: answer.is_denial(), stale: true },
-                Outcome::New(answer) => Source::Stage(answer.origin()),
-                Outcome::Failed(failure) => Source::Failure(failure),
-            },
+            source: Source::of(outcome),
         };
         let mut counts = lock(&self.0);
         let replies = counts

@@ -10,6 +10,7 @@ mod page;
 mod queries;
 mod upstreams;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
@@ -17,11 +18,13 @@ use std::time::SystemTime;
 use nodedns_host::network;
 
 use self::counts::Counts;
-pub(crate) use self::counts::ThreadCounts;
+pub(crate) use self::counts::{Source, ThreadCounts};
 use self::kernel::Baseline;
 use self::node::Incidents;
+pub(crate) use self::node::resident_kibibytes;
 use self::page::Page;
 use crate::Daemon;
+use crate::admin;
 use crate::kernel::Kernel;
 use crate::reload::Faults;
 
@@ -91,6 +94,17 @@ impl Metrics {
         node::add_process(&mut page, PANICS.load(Relaxed), daemon.observers().log.dropped());
         lock(&self.incidents).add(&mut page, generation.settings());
         page.render()
+    }
+
+    /// How many replies userspace has sent, by where they came from.
+    pub fn replies(&self) -> BTreeMap<admin::Source, u64> {
+        let mut totals = BTreeMap::from(admin::Source::ALL.map(|source| (source, 0)));
+        for thread in lock(&self.threads).iter() {
+            for (kind, replies) in &lock(thread).replies {
+                *totals.entry(kind.source.in_brief()).or_default() += replies.times.count();
+            }
+        }
+        totals
     }
 
     pub fn count_health_check(&self, took_ns: u64, passed: bool) {

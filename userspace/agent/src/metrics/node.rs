@@ -182,7 +182,7 @@ pub fn add_process(page: &mut Page, panics: u64, dropped_lines: u64) {
     }
 }
 
-fn resident_kibibytes() -> Option<f64> {
+pub fn resident_kibibytes() -> Option<f64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
 }

@@ -21,8 +21,8 @@ const TEMPLATE_MATCHES: Family = ("coredns_template_matches", "Answers made by a
 const ANSWERS: Family = ("nodedns_answers", "Replies by where they came from.");
 
 pub fn add(page: &mut Page, counts: &Counts) {
-    for source in ["kernel", "cache", "stale", "local", "upstream", "failed"] {
-        page.counter(ANSWERS, &[("source", &source)], 0);
+    for source in crate::admin::Source::ALL {
+        page.counter(ANSWERS, &[("source", &source.name())], 0);
     }
     for (kind, replies) in &counts.replies {
         add_replies(page, kind, replies);
@@ -38,14 +38,13 @@ pub fn add_replies(page: &mut Page, kind: &ReplyKind, replies: &Replies) {
         if kind.query_type == 0 { "other".into() } else { rtype::name(kind.query_type) };
     let family = if kind.listener.is_ipv4() { 1 } else { 2 };
     let proto: (_, &dyn Display) = ("proto", if kind.tcp { &"tcp" } else { &"udp" });
-    let (plugin, source) = match kind.source {
-        Source::Kernel { .. } => ("cache", "kernel"),
-        Source::Cache { stale, .. } => ("cache", if stale { "stale" } else { "cache" }),
-        Source::Stage(Origin::Forward) => ("forward", "upstream"),
-        Source::Stage(Origin::Hosts | Origin::NodeHosts) => ("hosts", "local"),
-        Source::Stage(Origin::Template) => ("template", "local"),
-        Source::Stage(Origin::Whoami) => ("whoami", "local"),
-        Source::Failure(_) => ("", "failed"),
+    let plugin = match kind.source {
+        Source::Kernel { .. } | Source::Cache { .. } => "cache",
+        Source::Stage(Origin::Forward) => "forward",
+        Source::Stage(Origin::Hosts | Origin::NodeHosts) => "hosts",
+        Source::Stage(Origin::Template) => "template",
+        Source::Stage(Origin::Whoami) => "whoami",
+        Source::Failure(_) => "",
     };
 
     page.counter(
@@ -61,7 +60,7 @@ pub fn add_replies(page: &mut Page, kind: &ReplyKind, replies: &Replies) {
     page.histogram(DURATION, &site.labels(&[]), &replies.times);
     page.histogram(REQUEST_SIZE, &site.labels(&[proto]), &replies.query_sizes);
     page.histogram(RESPONSE_SIZE, &site.labels(&[proto]), &replies.reply_sizes);
-    page.counter(ANSWERS, &[("source", &source)], count);
+    page.counter(ANSWERS, &[("source", &kind.source.in_brief().name())], count);
     if kind.dnssec_ok {
         page.counter(DO_REQUESTS, &site.labels(&[]), count);
     }

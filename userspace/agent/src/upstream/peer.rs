@@ -11,7 +11,10 @@ use tokio::sync::Notify;
 use super::tls::Tls;
 
 /// From best to worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 pub enum Health {
     Up,
     /// A query to it has failed or is overdue, and it has said nothing since.

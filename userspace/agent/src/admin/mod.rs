@@ -1,0 +1,23 @@
+//! The admin channel: a Unix socket, for root alone, through which the commands look into a daemon.
+//!
+//! A client writes one [`Request`] and reads [`Reply`]s until the socket closes, each a line of
+//! JSON. All of it runs beside the query threads, never on them.
+
+mod client;
+pub mod entries;
+mod pattern;
+mod protocol;
+mod server;
+mod socket;
+mod status;
+mod tap;
+pub mod text;
+mod trace;
+
+pub use client::{Connection, Error};
+pub use pattern::Pattern;
+pub use protocol::*;
+pub(crate) use server::serve;
+pub use socket::remove_dead as remove_sockets;
+pub use status::outcomes_since;
+pub(crate) use tap::Tap;

@@ -1,0 +1,181 @@
+//! What travels on the admin socket. The commands print the same types under `--json`.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Pattern;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Status,
+    /// The inodes of the daemon's sockets.
+    Sockets,
+    /// Gives [`Reply::Matched`], then at most `limit` entries.
+    List {
+        pattern: Option<Pattern>,
+        limit: usize,
+    },
+    Flush {
+        pattern: Option<Pattern>,
+    },
+    /// Gives a [`Reply::Batch`] at once, and then several a second.
+    Trace(Filter),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Status(Box<Status>),
+    Sockets(Vec<u64>),
+    Matched(usize),
+    Entry(Entry),
+    Flushed(usize),
+    Batch(Batch),
+    Error(String),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Filter {
+    pub name: Option<Pattern>,
+    pub client: Option<IpNet>,
+    pub rcode: Option<u16>,
+}
+
+/// Who answered a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Source {
+    Kernel,
+    /// The userspace cache.
+    Cache,
+    /// The userspace cache, past the answer's expiry.
+    Stale,
+    /// Hosts entries or a template, in userspace.
+    Local,
+    Upstream,
+    /// Nobody: the daemon replied with an error of its own.
+    Failed,
+}
+
+impl Source {
+    pub const ALL: [Self; 6] =
+        [Self::Kernel, Self::Cache, Self::Stale, Self::Local, Self::Upstream, Self::Failed];
+
+    pub fn name(self) -> &'static str {
+        ["kernel", "cache", "stale", "local", "upstream", "failed"][self as usize]
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Batch {
+    pub queries: Vec<Traced>,
+    /// How many were answered since the last batch, but could not be reported.
+    pub dropped: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Traced {
+    pub time: Timestamp,
+    pub client: IpAddr,
+    pub transport: String,
+    /// In lower case, and escaped.
+    pub name: String,
+    #[serde(rename = "type")]
+    pub record_type: String,
+    pub rcode: String,
+    /// NXDOMAIN or NODATA.
+    pub denial: bool,
+    pub source: Source,
+    pub microseconds: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub record_type: String,
+    pub rcode: String,
+    /// Seconds until it expires: 0 once stale, and None if it never does.
+    pub ttl: Option<u32>,
+    pub hits: u64,
+    pub kernel: bool,
+    pub userspace: bool,
+    pub dnssec_ok: bool,
+    pub checking_disabled: bool,
+    pub answers: Vec<Record>,
+    pub authorities: Vec<Record>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub name: String,
+    pub ttl: u32,
+    pub class: String,
+    #[serde(rename = "type")]
+    pub record_type: String,
+    pub data: String,
+}
+
+/// Counts are since this daemon started.
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub uptime_seconds: u64,
+    pub listeners: Vec<SocketAddr>,
+    /// Where health, readiness and metrics should be served.
+    pub endpoints: Vec<SocketAddr>,
+    pub datapath: Datapath,
+    pub queries: BTreeMap<Source, u64>,
+    /// The kernel's, by name, without those that never came about.
+    pub outcomes: BTreeMap<String, u64>,
+    pub upstreams: Vec<Upstream>,
+    pub cache_entries: usize,
+    pub cache_bytes: u64,
+    pub cache_max_bytes: u64,
+    pub resident_bytes: Option<u64>,
+    /// How many `trace` and `top` commands are attached.
+    pub tracers: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", tag = "state")]
+pub enum Datapath {
+    Kernel {
+        hook: String,
+        /// Whether a newer daemon has taken the kernel over.
+        superseded: bool,
+    },
+    /// By the operator's choice.
+    Off,
+    Unavailable {
+        cause: String,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Upstream {
+    pub address: SocketAddr,
+    pub zones: Vec<String>,
+    pub transport: Transport,
+    pub health: crate::Health,
+    pub latency_ms: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    Udp,
+    Tcp,
+    Tls,
+}
+
+impl Transport {
+    pub fn name(self) -> &'static str {
+        ["udp", "tcp", "tls"][self as usize]
+    }
+}

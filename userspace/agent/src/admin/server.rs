@@ -1,0 +1,118 @@
+//! The daemon's end of the admin socket.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::{sleep, timeout};
+use tracing::{debug, info, warn};
+
+use super::status::Start;
+use super::{Pattern, Reply, Request, entries, socket, trace};
+use crate::{Daemon, clock};
+
+/// Further connections wait in the socket's backlog.
+const MAX_CONNECTIONS: usize = 32;
+const MAX_REQUEST_LEN: u64 = 4096;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Listens at once. DNS goes on without the socket, if it cannot be made.
+pub fn serve(daemon: &Daemon) -> impl Future<Output = ()> {
+    let start = Start::of(daemon);
+    let listen = || {
+        let pin_dir = daemon.generation().settings().datapath.pin_dir.clone();
+        let (listener, bound) = socket::bind(&pin_dir, clock::now())?;
+        listener.set_nonblocking(true)?;
+        io::Result::Ok((UnixListener::from_std(listener)?, bound))
+    };
+    let listening = listen().inspect_err(|error| {
+        warn!(
+            "`nodedns status` and its kin will not find this daemon: {}: {error}",
+            socket::DIRECTORY
+        );
+    });
+    async move {
+        let Ok((listener, _bound)) = listening else { return };
+        let mut connections = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                    Ok((stream, _)) => connections.push(converse(daemon, &start, stream)),
+                    Err(_) => sleep(Duration::from_millis(100)).await,
+                },
+                Some(ended) = connections.next() => if let Err(error) = ended {
+                    debug!("an admin connection ended: {error}");
+                },
+            }
+        }
+    }
+}
+
+async fn converse(daemon: &Daemon, start: &Start, mut stream: UnixStream) -> io::Result<()> {
+    // The file's mode says the same, but a directory that others have made may be laxer.
+    let user = stream.peer_cred()?.uid();
+    if user != 0 && user != nix::unistd::geteuid().as_raw() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let (reader, mut out) = stream.split();
+    let mut line = String::new();
+    let mut reader = BufReader::new(reader.take(MAX_REQUEST_LEN));
+    timeout(REQUEST_TIMEOUT, reader.read_line(&mut line)).await??;
+
+    let result = match serde_json::from_str(&line) {
+        Ok(Request::Status) => Ok(Reply::Status(Box::new(start.status(daemon)))),
+        Ok(Request::Sockets) => sockets().map(Reply::Sockets).map_err(|error| error.to_string()),
+        Ok(Request::Flush { pattern }) => flush(daemon, pattern).await.map(Reply::Flushed),
+        Ok(Request::List { pattern, limit }) => {
+            return list(daemon, pattern, limit, &mut out).await;
+        }
+        Ok(Request::Trace(filter)) => return trace::stream(daemon, filter, &mut out).await,
+        Err(error) => Err(format!("the daemon does not understand the request: {error}")),
+    };
+    send(&mut out, &result.unwrap_or_else(Reply::Error)).await
+}
+
+pub async fn send(out: &mut (impl AsyncWrite + Unpin), reply: &Reply) -> io::Result<()> {
+    let mut line = serde_json::to_vec(reply)?;
+    line.push(b'\n');
+    out.write_all(&line).await
+}
+
+fn sockets() -> io::Result<Vec<u64>> {
+    let files = fs::read_dir("/proc/self/fd")?.flatten().flat_map(|it| fs::metadata(it.path()));
+    Ok(files.filter(|file| file.file_type().is_socket()).map(|file| file.ino()).collect())
+}
+
+async fn flush(daemon: &Daemon, pattern: Option<Pattern>) -> Result<usize, String> {
+    info!("flushing {}", pattern.clone().map_or("the cache".to_owned(), String::from));
+    let matches = move |name: &[u8]| pattern.as_ref().is_none_or(|pattern| pattern.matches(name));
+    daemon.flush(matches).await.map_err(|error| error.to_string())
+}
+
+async fn list(
+    daemon: &Daemon,
+    pattern: Option<Pattern>,
+    limit: usize,
+    out: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    let daemon = daemon.clone();
+    let listing = tokio::task::spawn_blocking(move || {
+        let cache = daemon.generation().resolver.cache().clone();
+        entries::list(daemon.kernel().maps(), Some(&cache), pattern.as_ref(), limit)
+    });
+    match listing.await? {
+        Ok((matched, entries)) => {
+            send(out, &Reply::Matched(matched)).await?;
+            for entry in entries {
+                send(out, &Reply::Entry(entry)).await?;
+            }
+            Ok(())
+        }
+        Err(error) => send(out, &Reply::Error(error.to_string())).await,
+    }
+}

@@ -1,0 +1,71 @@
+//! Where daemons listen, and how a command finds them.
+//!
+//! Each daemon has a socket of its own, named for its pin directory and its start. So two that
+//! overlap take nothing from each other, and whichever outlives the other is still found.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use nodedns_abi::Digest;
+
+pub const DIRECTORY: &str = "/run/nodedns";
+
+/// Removes its file when dropped.
+pub struct Bound(PathBuf);
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        _ = fs::remove_file(&self.0);
+    }
+}
+
+/// `now` counts from boot.
+pub fn bind(pin_dir: &Path, now: u64) -> io::Result<(UnixListener, Bound)> {
+    DirBuilder::new().recursive(true).mode(0o700).create(DIRECTORY)?;
+    remove_dead(pin_dir)?;
+    let path = Path::new(DIRECTORY).join(format!("{}{now:020}.sock", prefix(pin_dir)));
+    let (listener, bound) = (UnixListener::bind(&path)?, Bound(path));
+    fs::set_permissions(&bound.0, Permissions::from_mode(0o600))?;
+    Ok((listener, bound))
+}
+
+/// Connections to the daemons that are running, the newest first.
+pub fn connect(pin_dir: &Path) -> io::Result<impl Iterator<Item = io::Result<UnixStream>>> {
+    let connections = sockets(pin_dir)?.into_iter().map(UnixStream::connect);
+    Ok(connections.filter(|connection| !connection.as_ref().is_err_and(is_dead)))
+}
+
+/// Removes the sockets that killed daemons have left.
+pub fn remove_dead(pin_dir: &Path) -> io::Result<()> {
+    for path in sockets(pin_dir)? {
+        if UnixStream::connect(&path).is_err_and(|error| is_dead(&error)) {
+            _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
+}
+
+fn is_dead(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ConnectionRefused | ErrorKind::NotFound)
+}
+
+fn sockets(pin_dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(DIRECTORY) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?,
+    };
+    let prefix = prefix(pin_dir);
+    let ours = entries.flatten().filter(|it| it.file_name().to_string_lossy().starts_with(&prefix));
+    let mut paths: Vec<_> = ours.map(|entry| entry.path()).collect();
+    paths.sort_by(|a, b| b.cmp(a));
+    Ok(paths)
+}
+
+/// A digest, since a socket's path may have only 107 bytes.
+fn prefix(pin_dir: &Path) -> String {
+    let digest = pin_dir.iter().fold(Digest(0), |digest, it| digest.bytes(it.as_encoded_bytes()));
+    format!("{:016x}-", digest.0)
+}

@@ -1,0 +1,92 @@
+//! What a daemon says of itself.
+
+use std::collections::BTreeMap;
+
+use nodedns_abi::{Outcome, SECOND};
+use nodedns_datapath::Counts;
+
+use super::{Datapath, Source, Status, Transport, Upstream};
+use crate::metrics::resident_kibibytes;
+use crate::{Daemon, Generation, clock};
+
+/// The kernel's counters outlive daemons, so ratios need what they were when this one began.
+pub struct Start {
+    at: u64,
+    counts: Option<Counts>,
+}
+
+impl Start {
+    pub fn of(daemon: &Daemon) -> Self {
+        Self { at: clock::now(), counts: counts(daemon) }
+    }
+
+    pub fn status(&self, daemon: &Daemon) -> Status {
+        let generation = daemon.generation();
+        let (settings, cache) = (generation.settings(), generation.resolver.cache());
+        let outcomes = counts(daemon).map(|now| outcomes_since(self.counts.as_ref(), &now));
+        let outcomes = outcomes.unwrap_or_default();
+        let mut queries = daemon.observers().metrics.replies();
+        queries.insert(Source::Kernel, outcomes.get(Outcome::Hit.name()).copied().unwrap_or(0));
+        let http = &settings.endpoints;
+        Status {
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            uptime_seconds: (clock::now() - self.at) / SECOND,
+            listeners: settings.listeners().into_iter().collect(),
+            endpoints: (&(&http.health | &http.ready) | &http.metrics).into_iter().collect(),
+            datapath: match daemon.kernel().status() {
+                Ok(it) => Datapath::Kernel { hook: it.hook.to_owned(), superseded: !it.is_writer },
+                Err(absence) if absence.kind == "off" => Datapath::Off,
+                Err(absence) => Datapath::Unavailable { cause: absence.message.clone() },
+            },
+            queries,
+            outcomes,
+            upstreams: upstreams(&generation),
+            cache_entries: cache.entries(),
+            cache_bytes: cache.bytes(),
+            cache_max_bytes: cache.max_bytes(),
+            resident_bytes: resident_kibibytes().map(|size| size as u64 * 1024),
+            tracers: daemon.observers().tap.readers(),
+        }
+    }
+}
+
+pub fn counts(daemon: &Daemon) -> Option<Counts> {
+    daemon.kernel().maps()?.counts().ok()
+}
+
+/// By name, without those that have not come about.
+pub fn outcomes_since(before: Option<&Counts>, now: &Counts) -> BTreeMap<String, u64> {
+    let since = |(outcome, count): (Outcome, u64)| {
+        let count = count.saturating_sub(before.map_or(0, |before| before[outcome]));
+        (count > 0).then(|| (outcome.name().to_owned(), count))
+    };
+    now.iter().filter_map(since).collect()
+}
+
+/// One for each server and transport, however many zones share it.
+fn upstreams(generation: &Generation) -> Vec<Upstream> {
+    let mut all = Vec::<Upstream>::new();
+    for group in generation.upstreams.groups() {
+        for peer in &group.peers {
+            let transport = match group.forward.transport {
+                _ if peer.uses_tls() => Transport::Tls,
+                nodedns_config::Transport::ForceTcp => Transport::Tcp,
+                _ => Transport::Udp,
+            };
+            let (address, health, zone) = (peer.address, peer.health(), group.zone.to_string());
+            let latency_ms = peer.latency().map(|latency| latency.as_micros() as f64 / 1e3);
+            match all.iter_mut().find(|it| (it.address, it.transport) == (address, transport)) {
+                Some(known) => {
+                    known.zones.extend(Some(zone).filter(|zone| !known.zones.contains(zone)));
+                    known.health = known.health.max(health);
+                    known.latency_ms =
+                        known.latency_ms.into_iter().chain(latency_ms).reduce(f64::max);
+                }
+                None => {
+                    all.push(Upstream { address, zones: vec![zone], transport, health, latency_ms })
+                }
+            }
+        }
+    }
+    all
+}

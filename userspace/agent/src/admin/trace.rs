@@ -1,0 +1,103 @@
+//! Streams answered queries to one reader, for as long as it lives.
+
+use std::io;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nodedns_abi::{Outcome, SECOND, Until};
+use tokio::io::AsyncWrite;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::server::send;
+use super::tap::{QUEUE_LEN, Sighting, Tap};
+use super::{Batch, Filter, Reply, Traced, status, text};
+use crate::{Daemon, clock};
+
+const MAX_READERS: usize = 8;
+/// The queue is emptied this often and no more, which bounds the work that a flood can cause here.
+/// Nothing waits on the queue, so a query thread never has anyone to wake.
+const BATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// How long the kernel goes on reporting hits if this daemon dies.
+const LEASE: u64 = 2 * SECOND;
+
+pub async fn stream(
+    daemon: &Daemon,
+    filter: Filter,
+    out: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
+    let tap = &daemon.observers().tap;
+    if tap.readers() >= MAX_READERS {
+        return send(out, &Reply::Error(format!("{MAX_READERS} traces are running already"))).await;
+    }
+    let lost_in_kernel = || status::counts(daemon).map_or(0, |counts| counts[Outcome::EventLost]);
+    let lease = Lease { daemon, tap };
+    let mut subscription = tap.subscribe(filter);
+    let mut lost = lost_in_kernel();
+    lease.renew();
+
+    // Even an empty batch is sent: the write fails once the reader has gone.
+    let batches = async {
+        loop {
+            let next = Instant::now() + BATCH_INTERVAL;
+            let boot = Timestamp::now() - Duration::from_nanos(clock::now());
+            let sightings = std::iter::from_fn(|| subscription.sightings.try_recv().ok());
+            let queries = sightings.take(QUEUE_LEN).map(|it| describe(&it, boot)).collect();
+            let lost_before = std::mem::replace(&mut lost, lost_in_kernel());
+            let dropped = subscription.take_dropped() + lost.saturating_sub(lost_before);
+            send(out, &Reply::Batch(Batch { queries, dropped })).await?;
+            sleep_until(next).await;
+        }
+    };
+    let renewals = async {
+        loop {
+            sleep(Duration::from_nanos(LEASE / 8)).await;
+            lease.renew();
+        }
+    };
+    tokio::select! {
+        ended = batches => ended,
+        never = renewals => never,
+    }
+}
+
+/// Has the kernel report every hit. The last reader to go ends that.
+struct Lease<'a> {
+    daemon: &'a Daemon,
+    tap: &'a Tap,
+}
+
+impl Lease<'_> {
+    fn renew(&self) {
+        self.set(clock::now() + LEASE);
+    }
+
+    fn set(&self, end: u64) {
+        if let Some(Err(error)) =
+            self.daemon.kernel().maps().map(|it| it.set_until(Until::Tracing, end))
+        {
+            tracing::warn!("{error}");
+        }
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        if self.tap.readers() == 0 {
+            self.set(0);
+        }
+    }
+}
+
+fn describe(sighting: &Sighting, boot: Timestamp) -> Traced {
+    Traced {
+        time: boot + Duration::from_nanos(sighting.at),
+        client: sighting.client,
+        transport: if sighting.tcp { "tcp" } else { "udp" }.to_owned(),
+        name: text::name(&sighting.question.domain()),
+        record_type: text::record_type(sighting.question.rtype()),
+        rcode: text::rcode(sighting.rcode),
+        denial: sighting.denial,
+        source: sighting.source,
+        microseconds: sighting.took_ns as f64 / 1e3,
+    }
+}

@@ -1,0 +1,166 @@
+//! `nodedns cache`: lists and flushes answers, and turns the kernel's off and on.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use nodedns_abi::{SECOND, Until};
+use nodedns_agent::admin::{self, Connection, Entry, Pattern, Record, Reply, Request, entries};
+use nodedns_datapath::{Generation, Maps, now};
+use serde_json::json;
+
+use super::{Node, write_json};
+
+const EXAMPLES: &str = "\
+A pattern is a name with all below it, or, with a *, a glob for whole names.
+
+Examples:
+  nodedns cache list svc.cluster.local
+  nodedns cache list '*redis*' --json
+  nodedns cache flush api.example.com
+  nodedns cache pause --for 600
+  nodedns cache resume";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    verb: Verb,
+
+    #[command(flatten)]
+    node: Node,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Verb {
+    /// Show cached answers as dig would, those with the most hits first
+    #[command(after_help = EXAMPLES)]
+    List {
+        /// Only these names
+        pattern: Option<Pattern>,
+        /// The most answers to show
+        #[arg(long, value_name = "N", default_value_t = 1000)]
+        #[arg(value_parser = clap::value_parser!(u64).range(1..=entries::MAX_LISTED as u64))]
+        limit: u64,
+    },
+    /// Drop answers from the kernel and from userspace
+    #[command(after_help = EXAMPLES)]
+    Flush {
+        /// Only these names
+        pattern: Option<Pattern>,
+    },
+    /// Turn kernel answers off; the daemon answers instead, and failover stays
+    #[command(after_help = EXAMPLES)]
+    Pause {
+        /// Resume by itself after this long
+        #[arg(long = "for", value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+        seconds: Option<u32>,
+    },
+    /// Turn kernel answers on again
+    #[command(after_help = EXAMPLES)]
+    Resume,
+}
+
+pub fn run(Args { verb, node }: Args, out: &mut impl Write) -> Result<()> {
+    let (text, value) = match verb {
+        Verb::List { pattern, limit } => return list(&node, pattern, limit as usize, out),
+        Verb::Flush { pattern } => {
+            let flushed = flush(&node, pattern)?;
+            (format!("flushed {flushed} answers"), json!({ "flushed": flushed }))
+        }
+        Verb::Pause { seconds } => {
+            set_pause(&node, seconds.map_or(u64::MAX, |it| now() + u64::from(it) * SECOND))?;
+            ("kernel answers are off; failover stays".to_owned(), json!({ "paused": true }))
+        }
+        Verb::Resume => {
+            set_pause(&node, 0)?;
+            ("kernel answers are on".to_owned(), json!({ "paused": false }))
+        }
+    };
+    if node.json { write_json(out, &value) } else { Ok(writeln!(out, "{text}")?) }
+}
+
+fn set_pause(node: &Node, end: u64) -> Result<()> {
+    Ok(Maps::open(&node.pins())?.set_until(Until::Paused, end)?)
+}
+
+fn maps_without_daemon(node: &Node) -> Result<Maps> {
+    node.maps()?.context("no daemon is running here, and nothing is pinned")
+}
+
+/// While two daemons overlap, both answer, so both are flushed. The newest writes the maps, and
+/// comes last.
+fn flush(node: &Node, pattern: Option<Pattern>) -> Result<usize> {
+    let mut daemons = Connection::all(&node.pin_dir)?.collect::<Result<Vec<_>, _>>()?;
+    if daemons.is_empty() {
+        let is_hidden = Generation::is_any_running(&node.pins());
+        ensure!(!is_hidden, "the daemon's admin socket is not in this /run: flush from its pod");
+        return Ok(entries::flush_kernel(&maps_without_daemon(node)?, pattern.as_ref())?);
+    }
+    let (request, mut flushed) = (Request::Flush { pattern }, 0);
+    for daemon in daemons.iter_mut().rev() {
+        let Reply::Flushed(count) = daemon.ask(&request)? else { bail!(admin::Error::Garbled) };
+        flushed = flushed.max(count);
+    }
+    let datapath = node.daemon_status()?.map(|status| status.datapath);
+    ensure!(
+        !matches!(datapath, Some(admin::Datapath::Kernel { superseded: true, .. })),
+        "a newer daemon has taken over this node: flush from its pod too"
+    );
+    Ok(flushed)
+}
+
+fn list(node: &Node, pattern: Option<Pattern>, limit: usize, out: &mut impl Write) -> Result<()> {
+    let mut out = std::io::BufWriter::new(out);
+    let mut write = |entry: Entry| match node.json {
+        true => write_json(&mut out, &entry),
+        false => write_entry(&mut out, &entry),
+    };
+    let matched = if let Some(mut daemon) = Connection::newest(&node.pin_dir)? {
+        let Reply::Matched(matched) = daemon.ask(&Request::List { pattern, limit })? else {
+            bail!(admin::Error::Garbled)
+        };
+        for _ in 0..matched.min(limit) {
+            let Reply::Entry(entry) = daemon.receive()? else { bail!(admin::Error::Garbled) };
+            write(entry)?;
+        }
+        matched
+    } else {
+        let maps = maps_without_daemon(node)?;
+        eprintln!("; no daemon answers here, so these are the kernel's answers alone");
+        let (matched, mut entries) = entries::list(Some(&maps), None, pattern.as_ref(), limit)?;
+        entries.try_for_each(write)?;
+        matched
+    };
+    out.flush()?;
+    if matched > limit {
+        eprintln!("; {limit} of {matched} answers: narrow the pattern, or raise --limit");
+    } else if matched == 0 {
+        eprintln!("; no such answer is cached");
+    }
+    Ok(())
+}
+
+fn write_entry(out: &mut impl Write, entry: &Entry) -> Result<()> {
+    let Entry { name, record_type, hits, .. } = entry;
+    let rcode =
+        if entry.answers.is_empty() && entry.rcode == "NOERROR" { "NODATA" } else { &entry.rcode };
+    let flags = [(entry.dnssec_ok, " +dnssec"), (entry.checking_disabled, " +cdflag")];
+    let flags: String = flags.iter().filter(|(on, _)| *on).map(|(_, flag)| *flag).collect();
+    let life = match entry.ttl {
+        None => "permanent".to_owned(),
+        Some(0) => "stale".to_owned(),
+        Some(seconds) => format!("{seconds} s left"),
+    };
+    let place = match (entry.kernel, entry.userspace) {
+        (true, true) => "kernel and userspace",
+        (true, false) => "kernel",
+        (false, _) => "userspace",
+    };
+    writeln!(out, ";; {name} {record_type}{flags}: {rcode}, {life}, {hits} hits, in {place}")?;
+    for Record { name, ttl, class, record_type, data } in
+        entry.answers.iter().chain(&entry.authorities)
+    {
+        writeln!(out, "{name:<39} {ttl:<5} {class} {record_type:<5} {data}")?;
+    }
+    Ok(())
+}

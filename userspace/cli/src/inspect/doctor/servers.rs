@@ -1,0 +1,127 @@
+//! Asks the daemon, its upstreams and the failover address whether they answer.
+
+use std::io::{self, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::time::{Duration, Instant};
+
+use nodedns_agent::Health;
+use nodedns_agent::admin::Transport;
+use nodedns_config::DNS_PORT;
+use nodedns_resolver::wire::rtype;
+use nodedns_resolver::{HEALTH_NAME, Question};
+
+use super::Finding;
+use crate::inspect::format::{microseconds, some_of};
+use crate::inspect::status::Report;
+
+const TIMEOUT: Duration = Duration::from_millis(2500);
+/// Every resolver has something to say of it, and any reply will do.
+const ROOT: &[u8] = &[0];
+
+struct Probe {
+    check: &'static str,
+    address: SocketAddr,
+    transport: Transport,
+    /// In wire form.
+    name: &'static [u8],
+    fix: &'static str,
+}
+
+pub fn check(report: &Report) -> Vec<Finding> {
+    let (mut probes, mut findings) = (Vec::new(), Vec::new());
+    if let Some(daemon) = &report.daemon {
+        for &address in &daemon.listeners {
+            let fix = "let the node's firewall accept it, and check `ip address` for it";
+            let probe =
+                |transport| Probe { check: "listener", address, transport, name: HEALTH_NAME, fix };
+            probes.extend([Transport::Udp, Transport::Tcp].map(probe));
+        }
+        for upstream in &daemon.upstreams {
+            let (address, transport) = (upstream.address, upstream.transport);
+            if upstream.health == Health::Looping {
+                let zones = some_of(&upstream.zones);
+                let detail = format!("{address} sends queries for {zones} back to this node");
+                let fix = "point --upstream, or the node's resolv.conf, at resolvers that do not ask nodedns";
+                findings.push(Finding::fail("loops", detail, fix));
+            } else {
+                let fix =
+                    "check that it runs, and that routes and firewalls let this node reach it";
+                probes.push(Probe { check: "upstream", address, transport, name: ROOT, fix });
+            }
+        }
+        if findings.is_empty() {
+            findings
+                .push(Finding::ok("loops", "the daemon has found no upstream that forwards back"));
+        }
+    }
+    if let Some(kernel) = &report.kernel {
+        for address in &kernel.addresses {
+            match address.failover {
+                // From here, an address that the daemon serves would be answered by the daemon.
+                Some(target) if kernel.addresses.iter().any(|served| served.ip == target) => {}
+                Some(target) => probes.push(Probe {
+                    check: "failover",
+                    address: (target, DNS_PORT).into(),
+                    transport: Transport::Udp,
+                    name: ROOT,
+                    fix: "check the cluster DNS Service, its pods and kube-proxy",
+                }),
+                None => findings.push(Finding::note(
+                    "failover",
+                    format!("{} has no DNS while the daemon is down", address.ip),
+                    "give --cluster-dns an address of its family; eBPF network plugins rule failover out",
+                )),
+            }
+        }
+    }
+    std::thread::scope(|scope| {
+        let running: Vec<_> = probes.iter().map(|probe| scope.spawn(|| probe.run())).collect();
+        findings
+            .extend(running.into_iter().map(|probe| probe.join().expect("a probe does not panic")));
+    });
+    findings
+}
+
+impl Probe {
+    fn run(&self) -> Finding {
+        let server = format!("{} ({})", self.address, self.transport.name());
+        // One lost packet is no verdict.
+        match self.time().or_else(|_| self.time()) {
+            Ok(took) => {
+                let verb = if self.transport == Transport::Tls { "connects" } else { "answers" };
+                let took = microseconds(took.as_secs_f64() * 1e6);
+                Finding::ok(self.check, format!("{server} {verb} in {took}"))
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                Finding::fail(self.check, format!("{server} does not answer"), self.fix)
+            }
+            Err(error) => Finding::fail(self.check, format!("{server}: {error}"), self.fix),
+        }
+    }
+
+    fn time(&self) -> io::Result<Duration> {
+        let question = Question::new(self.name, rtype::A, Default::default());
+        let mut query = Vec::new();
+        question.expect("a valid name").write_query(&mut query, 1, true, false);
+        let start = Instant::now();
+        if self.transport == Transport::Udp {
+            let any: IpAddr = match self.address {
+                SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+                SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+            };
+            let socket = UdpSocket::bind((any, 0))?;
+            socket.connect(self.address)?;
+            socket.set_read_timeout(Some(TIMEOUT))?;
+            socket.send(&query)?;
+            socket.recv(&mut [0; 2])?;
+        } else {
+            let mut stream = TcpStream::connect_timeout(&self.address, TIMEOUT)?;
+            if self.transport == Transport::Tcp {
+                stream.set_read_timeout(Some(TIMEOUT))?;
+                stream.write_all(&[&[0, query.len() as u8], &query[..]].concat())?;
+                stream.read_exact(&mut [0; 2])?;
+            }
+        }
+        Ok(start.elapsed())
+    }
+}

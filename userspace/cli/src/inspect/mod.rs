@@ -1,0 +1,93 @@
+//! The commands that look at and into a running node.
+
+mod cache;
+mod doctor;
+mod format;
+mod kernel;
+mod status;
+mod top;
+mod trace;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use nodedns_agent::admin::{self, Connection, Reply, Request};
+use nodedns_config::DEFAULT_PIN_DIR;
+use nodedns_datapath::{Maps, PinDir};
+use serde::Serialize;
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show how this node serves DNS, and fail if something is wrong
+    Status(status::Args),
+    /// List or flush cached answers, or pause the kernel's
+    Cache(cache::Args),
+    /// Watch the busiest names, clients and denials
+    Top(top::Args),
+    /// Print a line for each query, kernel hits included
+    Trace(trace::Args),
+    /// Check this node, and say how to fix what is wrong
+    Doctor(doctor::Args),
+}
+
+pub fn run(command: Command) -> Result<()> {
+    let out = &mut io::stdout().lock();
+    let result = match command {
+        Command::Status(args) => status::run(args, out),
+        Command::Cache(args) => cache::run(args, out),
+        Command::Top(args) => top::run(args, out),
+        Command::Trace(args) => trace::run(args, out),
+        Command::Doctor(args) => doctor::run(args, out),
+    };
+    match result {
+        // As after `| head`.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::BrokenPipe) => {
+            Ok(())
+        }
+        result => result,
+    }
+}
+
+/// The flags that all these commands take.
+#[derive(Debug, clap::Args)]
+struct Node {
+    /// Print JSON, for scripts
+    #[arg(long, global = true, display_order = 900)]
+    json: bool,
+
+    /// The daemon's --pin-dir
+    #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_PIN_DIR, display_order = 900)]
+    pin_dir: PathBuf,
+}
+
+impl Node {
+    fn pins(&self) -> PinDir {
+        PinDir::new(&self.pin_dir)
+    }
+
+    /// None if nothing is pinned.
+    fn maps(&self) -> Result<Option<Maps>, nodedns_datapath::Error> {
+        match Maps::open(&self.pins()) {
+            Err(nodedns_datapath::Error::NotPinned(_)) => Ok(None),
+            maps => maps.map(Some),
+        }
+    }
+
+    fn daemon(&self) -> Result<Connection> {
+        Connection::newest(&self.pin_dir)?.context("no daemon is running here")
+    }
+
+    /// None if no daemon runs.
+    fn daemon_status(&self) -> Result<Option<admin::Status>, admin::Error> {
+        let Some(mut daemon) = Connection::newest(&self.pin_dir)? else { return Ok(None) };
+        match daemon.ask(&Request::Status)? {
+            Reply::Status(status) => Ok(Some(*status)),
+            _ => Err(admin::Error::Garbled),
+        }
+    }
+}
+
+fn write_json(out: &mut impl Write, value: &impl Serialize) -> Result<()> {
+    Ok(writeln!(out, "{}", serde_json::to_string(value)?)?)
+}

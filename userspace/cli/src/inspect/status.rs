@@ -1,0 +1,232 @@
+//! `nodedns status`: how this node serves DNS.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Write;
+
+use anyhow::{Result, ensure};
+use nodedns_abi::Outcome;
+use nodedns_agent::Health;
+use nodedns_agent::admin::{self, Datapath, Source, Status};
+use nodedns_datapath::Generation;
+use serde::Serialize;
+
+use super::format::{aligned, mebibytes, microseconds, percent, seconds, some_of};
+use super::kernel::Kernel;
+use super::{Node, write_json};
+
+const EXAMPLES: &str = "\
+Examples:
+  kubectl -n kube-system exec POD -- nodedns status
+  nodedns status --json | jq .daemon.queries";
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    node: Node,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    pub state: State,
+    problems: Vec<String>,
+    pub daemon: Option<Status>,
+    pub kernel: Option<Kernel>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Alive,
+    /// The process is there, but frozen, stuck or draining.
+    Stalled,
+    Down,
+}
+
+pub fn run(Args { node }: Args, out: &mut impl Write) -> Result<()> {
+    let report = Report::gather(&node)?;
+    if node.json {
+        write_json(out, &report)?;
+    } else {
+        write!(out, "{}", aligned(&report.to_string()))?;
+    }
+    ensure!(report.problems.is_empty(), "{}", report.problems.join("; "));
+    Ok(())
+}
+
+impl Report {
+    pub fn gather(node: &Node) -> Result<Self> {
+        let (daemon, is_there) = match node.daemon_status() {
+            Ok(Some(status)) => (Some(status), true),
+            Ok(None) | Err(admin::Error::Stopped) => {
+                (None, Generation::is_any_running(&node.pins()))
+            }
+            Err(admin::Error::Silent) => (None, true),
+            Err(error) => return Err(error.into()),
+        };
+        // A daemon that could not use the maps has said why, and we would fare no better.
+        let kernel = match daemon.as_ref().map(|daemon| &daemon.datapath) {
+            Some(Datapath::Off | Datapath::Unavailable { .. }) => None,
+            _ => Kernel::read(node)?,
+        };
+        // The heartbeat outlasts a killed daemon by a moment.
+        let state = match kernel.as_ref().map_or(daemon.is_some(), |kernel| kernel.heartbeat) {
+            _ if !is_there => State::Down,
+            true => State::Alive,
+            false => State::Stalled,
+        };
+        let mut report = Self { state, problems: Vec::new(), daemon, kernel };
+        report.problems = report.find_problems();
+        Ok(report)
+    }
+
+    fn find_problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        if self.state != State::Alive || self.daemon.is_none() {
+            problems.push(format!("the daemon is {}", self.condition()));
+        }
+        let Some(daemon) = &self.daemon else { return problems };
+        if let Datapath::Unavailable { cause } = &daemon.datapath {
+            problems.push(format!("no kernel answers and no failover: {cause}"));
+        }
+        if self.kernel.as_ref().is_some_and(|kernel| kernel.links.is_empty()) {
+            problems.push("the programs are attached to no link".to_owned());
+        }
+        for upstream in daemon.upstreams.iter().filter(|upstream| upstream.health >= Health::Down) {
+            let (address, transport) = (upstream.address, upstream.transport.name());
+            problems
+                .push(format!("upstream {address} ({transport}) is {}", health(upstream.health)));
+        }
+        problems
+    }
+
+    /// The daemon's state, and what it means for pods.
+    pub fn condition(&self) -> String {
+        let pods = match self.kernel.as_ref().is_some_and(Kernel::fails_over) {
+            true => "queries fail over to cluster DNS",
+            false => "nothing fails over",
+        };
+        match (self.state, &self.daemon) {
+            (State::Alive, Some(_)) => "alive".to_owned(),
+            (State::Alive, None) => "alive, but not answering on its admin socket".to_owned(),
+            (State::Stalled, _) => format!("stalled, and {pods}"),
+            (State::Down, _) => format!("down, and {pods}"),
+        }
+    }
+
+    fn datapath(&self) -> String {
+        match (self.daemon.as_ref().map(|daemon| &daemon.datapath), &self.kernel) {
+            (Some(Datapath::Off), _) => "userspace, since --datapath is off".to_owned(),
+            (Some(Datapath::Unavailable { cause }), _) => format!("userspace: {cause}"),
+            (Some(Datapath::Kernel { hook, superseded: true }), _) => {
+                format!("kernel ({hook}), now kept by a newer daemon")
+            }
+            (Some(Datapath::Kernel { hook, .. }), _) => format!("kernel ({hook})"),
+            (None, Some(kernel)) => format!("kernel ({}), from the pins", kernel.hook),
+            (None, None) => "none: nothing is pinned".to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "daemon\t{}", self.condition())?;
+        if let Some(daemon) = &self.daemon {
+            let listeners: Vec<_> = daemon.listeners.iter().map(ToString::to_string).collect();
+            writeln!(f, ", version {}, up {}", daemon.version, seconds(daemon.uptime_seconds))?;
+            write!(f, "listening\t{}", some_of(&listeners))?;
+        }
+        writeln!(f, "\ndatapath\t{}", self.datapath())?;
+        if let Some(kernel) = &self.kernel {
+            write_kernel(f, kernel)?;
+        }
+        match (&self.daemon, &self.kernel) {
+            (Some(daemon), _) => write_daemon(f, daemon),
+            (None, Some(kernel)) => write_outcomes(f, &kernel.outcomes, &[]),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+fn write_kernel(f: &mut fmt::Formatter, kernel: &Kernel) -> fmt::Result {
+    if kernel.paused {
+        let end = kernel.resumes_in_seconds.map(|left| format!("for {}", seconds(left)));
+        let end = end.unwrap_or("until `nodedns cache resume`".to_owned());
+        writeln!(f, "paused\tkernel answers are off {end}")?;
+    }
+    writeln!(f, "links\t{}: {}", kernel.links.len(), some_of(&kernel.links))?;
+    for (index, address) in kernel.addresses.iter().enumerate() {
+        write!(f, "{}\t{} ", if index == 0 { "failover" } else { "" }, address.ip)?;
+        match address.failover {
+            Some(target) if target == address.ip => writeln!(f, "goes to kube-proxy"),
+            Some(target) => writeln!(f, "goes to {target}"),
+            None => writeln!(f, "has none"),
+        }?;
+    }
+    writeln!(f, "kernel\t{} answers; maps take {}", kernel.answers, mebibytes(kernel.memory_bytes))
+}
+
+fn write_daemon(f: &mut fmt::Formatter, daemon: &Status) -> fmt::Result {
+    let [used, most] = [daemon.cache_bytes, daemon.cache_max_bytes].map(mebibytes);
+    let resident = daemon.resident_bytes.map_or("unknown".to_owned(), mebibytes);
+    writeln!(
+        f,
+        "userspace\t{} answers in {used} of {most}; {resident} resident",
+        daemon.cache_entries
+    )?;
+    if daemon.tracers > 0 {
+        writeln!(f, "traced by\t{}", daemon.tracers)?;
+    }
+
+    let total = daemon.queries.values().sum();
+    let count = |source| daemon.queries.get(&source).copied().unwrap_or(0);
+    let (kernel, userspace) = (count(Source::Kernel), count(Source::Cache) + count(Source::Stale));
+    let [all, kernel, userspace] =
+        [kernel + userspace, kernel, userspace].map(|n| percent(n, total));
+    writeln!(
+        f,
+        "hits\t{all} of {total} queries: {kernel} in the kernel, {userspace} in userspace"
+    )?;
+    writeln!(f, "\nANSWERED BY\tQUERIES\tSHARE")?;
+    for (source, &count) in &daemon.queries {
+        writeln!(f, "{}\t{count}\t{}", source.name(), percent(count, total))?;
+    }
+    write_outcomes(f, &daemon.outcomes, &[Outcome::Hit.name()])?;
+
+    writeln!(f, "\nUPSTREAM\tOVER\tHEALTH\tLATENCY\tZONES")?;
+    for upstream in &daemon.upstreams {
+        let admin::Upstream { address, transport, zones, .. } = upstream;
+        let latency = upstream.latency_ms.map_or("-".to_owned(), |ms| microseconds(ms * 1e3));
+        let (transport, health) = (transport.name(), health(upstream.health));
+        writeln!(f, "{address}\t{transport}\t{health}\t{latency}\t{}", some_of(zones))?;
+    }
+    Ok(())
+}
+
+fn write_outcomes(
+    f: &mut fmt::Formatter,
+    outcomes: &BTreeMap<String, u64>,
+    but: &[&str],
+) -> fmt::Result {
+    let mut rows: Vec<_> =
+        outcomes.iter().filter(|(name, _)| !but.contains(&name.as_str())).collect();
+    rows.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+    if !rows.is_empty() {
+        writeln!(
+            f,
+            "\n{}\tPACKETS",
+            if but.is_empty() { "KERNEL OUTCOME" } else { "KERNEL PASSED ON" }
+        )?;
+    }
+    rows.iter().try_for_each(|(name, count)| writeln!(f, "{name}\t{count}"))
+}
+
+fn health(health: Health) -> &'static str {
+    match health {
+        Health::Up => "up",
+        Health::Suspect => "suspect",
+        Health::Down => "down",
+        Health::Looping => "looping",
+    }
+}
