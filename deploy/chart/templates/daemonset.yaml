@@ -113,7 +113,7 @@ spec:
             {{- if .Values.corefile }}
             - {name: corefile, mountPath: /etc/nodedns, readOnly: true}
             {{- end }}
-            {{- /* The directory allows an atomic rename; without privileges the file alone is lent. */}}
+            {{- /* The directory outlasts a rename over the file; without privileges the file alone is lent. */}}
             {{- $etc := ternary "/etc" "/etc/hosts" .Values.privileged }}
             {{- if $etcHosts }}
             - {name: etc-hosts, mountPath: /host{{ $etc }}}

@@ -45,6 +45,14 @@ impl Domain {
         Self::from_labels(digits.iter().rev().map(String::as_str).chain([suffix, "arpa"]))
     }
 
+    /// `None` for a name that could not have been written in a setting.
+    pub fn from_wire(wire: &[u8]) -> Option<Self> {
+        let labels = suffixes(wire).filter_map(|rest| rest.get(1..=usize::from(*rest.first()?)));
+        let name: Self =
+            str::from_utf8(&labels.collect::<Vec<_>>().join(&b'.')).ok()?.parse().ok()?;
+        name.0.eq_ignore_ascii_case(wire).then_some(name)
+    }
+
     fn from_labels<'a>(labels: impl Iterator<Item = &'a str>) -> Self {
         let mut wire = Vec::new();
         for label in labels {

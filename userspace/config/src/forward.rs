@@ -28,6 +28,8 @@ pub struct Forward {
     pub max_age: Option<Duration>,
     /// Rcodes on which the next upstream is tried.
     pub failover: Vec<u16>,
+    /// Rcodes on which the next `forward` that takes the name is tried.
+    pub next: Vec<u16>,
     pub tls: TlsFiles,
 }
 
@@ -51,6 +53,7 @@ impl Forward {
             expire: Duration::from_secs(10),
             max_age: None,
             failover: Vec::new(),
+            next: Vec::new(),
             tls: TlsFiles::default(),
         }
     }

@@ -43,7 +43,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// A block with no directives, which answers SERVFAIL.
+    /// A block with no directives, which refuses every query.
     pub fn new(zones: Vec<Domain>, binds: Vec<IpAddr>, port: u16) -> Self {
         Self {
             zones,

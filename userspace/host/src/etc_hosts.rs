@@ -5,11 +5,12 @@
 //! met before anything is overwritten, every line is in the file at every moment, and the next
 //! update finishes one that a crash cut short.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Duration;
 
 use nodedns_config::{HostTable, Place};
 
@@ -19,6 +20,9 @@ const END: &str = "# END nodedns";
 const SPARE_ROOM: &[u8] = b"\n# nodedns: update in progress";
 const SPARE_BEGIN: &[u8] = b"\n# nodedns: spare copy\n";
 const SPARE_END: &[u8] = b"\n# nodedns: end of spare copy\n";
+
+const LOCK_TRIES: usize = 50;
+const LOCK_PAUSE: Duration = Duration::from_millis(10);
 
 /// The entries in our block, or `None` if the file has none.
 pub fn read(path: &Path) -> io::Result<Option<HostTable>> {
@@ -33,8 +37,7 @@ pub fn read(path: &Path) -> io::Result<Option<HostTable>> {
 /// Makes our block hold `table`. An empty table removes the block.
 pub fn write(path: &Path, table: &HostTable) -> io::Result<()> {
     let mut file = File::options().read(true).write(true).open(path)?;
-    // Against the other daemon of a surge rollout, which may be frozen, so there is no waiting.
-    file.try_lock()?;
+    lock(&file)?;
     let mut old = Vec::new();
     file.read_to_end(&mut old)?;
     let new = with_block(&recover(&old), table)?;
@@ -52,6 +55,17 @@ pub fn write(path: &Path, table: &HostTable) -> io::Result<()> {
     file.sync_data()?;
     file.set_len(new.len() as u64)?;
     file.sync_data()
+}
+
+/// Keeps out the other daemon of a surge rollout, which may be frozen, so the wait is short.
+fn lock(file: &File) -> io::Result<()> {
+    for _ in 0..LOCK_TRIES {
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+            result => return Ok(result?),
+        }
+    }
+    Err(io::Error::other("another process keeps it locked"))
 }
 
 /// What to append to `old_len` bytes. The copy lies beyond all that `new` will overwrite.

@@ -106,8 +106,18 @@ async fn look_up(
     if let Some(result) = server.hosts.as_ref().and_then(|it| hosts::directive(it, question)) {
         return result;
     }
-    if let Some(forward) = server.forwards.iter().find(|it| it.takes(question.name())) {
-        return upstream.forward(forward, question).await;
+    let mut forwards = server.forwards.iter().filter(|it| it.takes(question.name())).peekable();
+    while let Some(forward) = forwards.next() {
+        let response = upstream.forward(forward, question).await?;
+        if !forward.next.contains(&response.rcode) || forwards.peek().is_none() {
+            return Ok(response);
+        }
     }
-    server.whoami.then(|| whoami::answer(question, asker)).ok_or(Failure::Unanswered)
+    if server.whoami {
+        return Ok(whoami::answer(question, asker));
+    }
+    // As in CoreDNS, an empty block refuses its zones.
+    let is_empty =
+        server.templates.is_empty() && server.hosts.is_none() && server.forwards.is_empty();
+    Err(if is_empty { Failure::NoZone } else { Failure::Unanswered })
 }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodedns_config::{Environment, HostTable, Place};
+use nodedns_config::{Environment, HostTable, Place, Settings};
 use nodedns_host::etc_hosts;
 use tracing::error;
 
 use super::disk::{Stamp, stamp};
-use super::{Disk, Faults, HostsInput, refuse};
+use super::{Disk, Faults, HostsInput, inherited, refuse};
 
 /// A failed write is itself a change to the file, and so would wake us to fail again at once.
 const RETRY: Duration = Duration::from_secs(1);
@@ -20,11 +20,10 @@ pub struct Hosts {
     disk: Disk,
     table: Arc<HostTable>,
     file: Option<PathBuf>,
-    copy: Copy,
+    state: FileState,
 }
 
-/// How the node's file stands.
-enum Copy {
+enum FileState {
     /// No good ConfigMap has been seen, so the file is left alone.
     Unknown,
     Outdated,
@@ -36,16 +35,19 @@ enum Copy {
 }
 
 impl Hosts {
-    /// Begins with what the last daemon left in the node's file, so that a restart while the
-    /// ConfigMap is bad or out of reach deletes nothing.
     pub fn new(input: Option<HostsInput>, file: Option<PathBuf>) -> Self {
-        let left = file.as_deref().and_then(|file| etc_hosts::read(file).ok()?);
         Self {
             input,
             disk: Disk::default(),
-            table: left.unwrap_or_default().into(),
+            table: Arc::default(),
             file,
-            copy: Copy::Unknown,
+            state: FileState::Unknown,
+        }
+    }
+
+    pub fn start(&mut self, settings: &Settings, faults: &mut Faults) {
+        if self.input.is_some() && !self.load(None, faults) {
+            self.table = inherited::hosts(settings).into();
         }
     }
 
@@ -77,7 +79,7 @@ impl Hosts {
         };
         match parsed {
             Ok(table) => {
-                (self.table, self.copy) = (table.into(), Copy::Outdated);
+                (self.table, self.state) = (table.into(), FileState::Outdated);
                 true
             }
             Err(problem) => {
@@ -88,25 +90,32 @@ impl Hosts {
         }
     }
 
-    /// Writes the node's file if it is out of date, or has lost our block.
+    /// Whether the node's file is out of date, or may have lost our block.
+    pub fn file_is_due(&self) -> bool {
+        self.file.as_deref().is_some_and(|file| match &self.state {
+            FileState::Unknown => false,
+            FileState::Outdated => true,
+            FileState::Written(then) => *then != stamp(file),
+            FileState::Failed { at, .. } => at.elapsed() >= RETRY,
+        })
+    }
+
     pub fn keep_file(&mut self, faults: &mut Faults) {
         let Some(file) = &self.file else { return };
         let before = stamp(file);
-        let written = match &self.copy {
-            Copy::Unknown => return,
-            Copy::Failed { at, .. } if at.elapsed() < RETRY => return,
-            Copy::Written(then) if *then == before => return,
-            Copy::Written(_) => self.restore(file),
-            Copy::Outdated | Copy::Failed { .. } => etc_hosts::write(file, &self.table),
+        let written = match self.state {
+            FileState::Written(_) => self.restore(file),
+            _ => etc_hosts::write(file, &self.table),
         };
-        self.copy = match written.map_err(|error| error.to_string()) {
-            Ok(()) => Copy::Written(before),
+        self.state = match written.map_err(|error| error.to_string()) {
+            Ok(()) => FileState::Written(before),
             Err(cause) => {
-                if !matches!(&self.copy, Copy::Failed { cause: logged, .. } if *logged == cause) {
+                if !matches!(&self.state, FileState::Failed { cause: logged, .. } if *logged == cause)
+                {
                     error!("cannot update {}: {cause}", file.display());
                 }
                 faults.etc_hosts += 1;
-                Copy::Failed { at: Instant::now(), cause }
+                FileState::Failed { at: Instant::now(), cause }
             }
         };
     }

@@ -5,15 +5,17 @@
 
 mod disk;
 mod hosts;
+mod inherited;
 mod watcher;
 mod zones;
 
+use std::future::ready;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 
 use futures::{Stream, StreamExt};
-use nodedns_config::{Problem, Settings, Source};
+use nodedns_config::{HostTable, Problem, Settings, Source};
 use tokio::task::spawn_blocking;
 use tracing::{error, info};
 
@@ -65,12 +67,12 @@ impl Loader {
         let mut hosts = Hosts::new(inputs.hosts, inputs.source.node.etc_hosts.clone());
         let mut zones = Zones::new(inputs.source, inputs.kube_dns);
         let mut settings = zones.load(&mut faults)?;
-        hosts.load(None, &mut faults);
+        hosts.start(&settings, &mut faults);
         settings.hosts = hosts.table().with_aliases(&settings.cluster);
         Ok((Self { zones, hosts, faults }, settings))
     }
 
-    /// Never returns. `applied` is told of the settings after each change.
+    /// Never returns. `applied` is told of the settings in force after each load.
     pub async fn follow(
         mut self,
         daemon: &Daemon,
@@ -83,25 +85,42 @@ impl Loader {
         loop {
             // Before the files are compared, so that no change falls between.
             watcher.watch(&self.paths());
-            if self.zones.has_changed() || self.hosts.has_changed() {
+            let has_changed = self.zones.has_changed() || self.hosts.has_changed();
+            if has_changed {
                 watcher.settle(&self.paths()).await;
             }
-            let step = spawn_blocking(move || (self.load(prompt), self));
-            let changes;
-            (changes, self) = step.await.expect("loading does not panic");
-            let any = changes.apply(daemon, &mut self.faults).await;
-            daemon.observers().metrics.count_faults(std::mem::take(&mut self.faults));
-            prompt = None;
-            if any {
+            let loads = has_changed || prompt.is_some();
+            if loads {
+                let changes;
+                (self, changes) = self.off_thread(|loader| loader.load(prompt)).await;
+                changes.apply(daemon, &mut self.faults).await;
                 applied(daemon.generation().settings());
-                // The new settings may name files that are not watched yet.
-                continue;
             }
-            tokio::select! {
-                () = watcher.event() => {}
-                next = prompts.next() => prompt = next,
+            if self.hosts.file_is_due() {
+                (self, ()) = self.off_thread(|it| it.hosts.keep_file(&mut it.faults)).await;
             }
+            daemon.observers().metrics.count_faults(std::mem::take(&mut self.faults));
+
+            prompt = tokio::select! {
+                biased;
+                prompt = prompts.next() => prompt,
+                // What was just loaded may name files that are not watched yet.
+                () = ready(()), if loads => None,
+                () = watcher.event() => None,
+            };
         }
+    }
+
+    /// Large files and slow disks must not hold up health checks.
+    async fn off_thread<T: Send + 'static>(
+        mut self,
+        work: impl FnOnce(&mut Self) -> T + Send + 'static,
+    ) -> (Self, T) {
+        let task = spawn_blocking(move || {
+            let result = work(&mut self);
+            (self, result)
+        });
+        task.await.expect("loading does not panic")
     }
 
     fn paths(&self) -> Vec<PathBuf> {
@@ -121,7 +140,6 @@ impl Loader {
         if forced || text.is_some() || self.hosts.has_changed() {
             changes.hosts = self.hosts.load(text, &mut self.faults).then(|| self.hosts.table());
         }
-        self.hosts.keep_file(&mut self.faults);
         changes
     }
 }
@@ -129,38 +147,34 @@ impl Loader {
 #[derive(Default)]
 struct Changes {
     zones: Option<Settings>,
-    hosts: Option<Arc<nodedns_config::HostTable>>,
+    hosts: Option<Arc<HostTable>>,
 }
 
 impl Changes {
     /// One at a time, since zones can still fail here, on an address that cannot be bound.
-    async fn apply(self, daemon: &Daemon, faults: &mut Faults) -> bool {
-        let current = || daemon.generation().settings().clone();
-        let mut any = false;
+    async fn apply(self, daemon: &Daemon, faults: &mut Faults) {
+        let current = || Settings::clone(daemon.generation().settings());
         if let Some(zones) = self.zones {
-            any |=
-                swap(daemon, Settings { hosts: current().hosts.clone(), ..zones }, "zones", faults)
-                    .await;
+            swap(daemon, Settings { hosts: current().hosts, ..zones }, "zones", faults).await;
         }
         if let Some(table) = self.hosts {
             let hosts = table.with_aliases(&current().cluster);
-            any |= swap(daemon, Settings { hosts, ..Settings::clone(&current()) }, "hosts", faults)
-                .await;
+            swap(daemon, Settings { hosts, ..current() }, "hosts", faults).await;
         }
-        any
     }
 }
 
-async fn swap(daemon: &Daemon, settings: Settings, what: &str, faults: &mut Faults) -> bool {
+async fn swap(daemon: &Daemon, settings: Settings, what: &str, faults: &mut Faults) {
     if settings == **daemon.generation().settings() {
-        return false;
+        return;
     }
-    let swapped = daemon.reload(settings).await.map_err(|error| refuse(error, faults)).is_ok();
-    if swapped {
-        daemon.observers().metrics.note_reload();
-        info!("reloaded the {what}");
+    match daemon.reload(settings).await {
+        Ok(()) => {
+            daemon.observers().metrics.note_reload();
+            info!("reloaded the {what}");
+        }
+        Err(error) => refuse(error, faults),
     }
-    swapped
 }
 
 fn refuse(cause: impl std::fmt::Display, faults: &mut Faults) {

@@ -35,7 +35,7 @@ impl Group {
             Ok(Arc::new(Peer::new(upstream.address, tls.transpose()?, forward)))
         });
         Ok(Self {
-            zone: server.zones[0].clone(),
+            zone: first_zone(server).clone(),
             forward: forward.clone(),
             peers: peers.collect::<Result<_, TlsError>>()?,
             rejected: 0.into(),
@@ -51,7 +51,7 @@ impl Group {
 
     pub(super) fn is_for(&self, server: &Server, forward: &Forward) -> bool {
         (&self.zone, &self.forward, self.detects_loops)
-            == (&server.zones[0], forward, server.detect_loops)
+            == (first_zone(server), forward, server.detect_loops)
             && server.listeners().eq(self.listeners.iter().copied())
     }
 
@@ -88,4 +88,9 @@ impl Group {
     pub fn is_down(&self) -> bool {
         self.peers.iter().all(|peer| peer.health() >= Health::Down)
     }
+}
+
+/// As upstreams see it: they never hear of an alias.
+fn first_zone(server: &Server) -> &Domain {
+    server.alias.as_ref().map_or(&server.zones[0], |alias| &alias.domain)
 }

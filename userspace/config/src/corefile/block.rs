@@ -43,6 +43,9 @@ impl Lowering<'_> {
             let (zones, port) = parse_key(key, block)?;
             by_port.entry(port.unwrap_or(self.settings.node.port)).or_default().extend(zones);
         }
+        if by_port.is_empty() {
+            return Err(block.problem("this names no zone"));
+        }
         by_port.into_iter().map(|(port, zones)| self.server(block, zones, port)).collect()
     }
 

@@ -86,6 +86,10 @@ impl Lowering<'_> {
                     return Err(it.problem("NOERROR is no failure"));
                 }
             }
+            ("next", rcodes @ [_, ..]) => {
+                forward.next =
+                    rcodes.iter().map(|text| it.rcode(text)).collect::<Result<_, _>>()?;
+            }
             ("tls", paths) => forward.tls = self.tls_files(it, paths)?,
             ("max_idle_conns", [count]) => {
                 it.number(count, 0..=u32::MAX)?;
@@ -97,7 +101,7 @@ impl Lowering<'_> {
                     "except ZONES…, force_tcp, prefer_udp, policy random|round_robin|sequential, \
                      max_fails N, max_concurrent N, expire DURATION, max_age DURATION, \
                      health_check DURATION, failfast_all_unhealthy_upstreams, failover RCODES…, \
-                     tls [FILES…] or tls_servername NAME",
+                     next RCODES…, tls [FILES…] or tls_servername NAME",
                 ));
             }
         }

@@ -1,0 +1,118 @@
+//! While the daemon is down, a name that only the node knows gets its answer or SERVFAIL.
+
+use nodedns_tests::RecordType::{A, MX, PTR};
+use nodedns_tests::*;
+
+use crate::site::{Site, ip, records};
+
+/// Cluster DNS has an address for any name, and denies those that start with `nx`.
+fn assert_withheld(site: &Site, private: &[(&str, RecordType)]) {
+    for server in LOCAL.both() {
+        let client = site.pod.client(server);
+        for name in ["public.example.", "web.svc.cluster.local."] {
+            assert_eq!(client.resolve(name), [addresses_of(name).v4]);
+        }
+        for &(name, kind) in private {
+            let reply = client.lookup(name, kind);
+            assert_eq!(
+                (reply.metadata.response_code, records(&reply)),
+                (ResponseCode::ServFail, vec![]),
+                "{name}"
+            );
+            let over_tcp = site
+                .pod
+                .connect(Transport::Tcp, (server, 53).into())
+                .and_then(|it| it.try_ask(&query(name, kind)));
+            assert!(
+                over_tcp
+                    .as_ref()
+                    .map_or(true, |it| it.metadata.response_code == ResponseCode::ServFail),
+                "{name}: {over_tcp:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn hosts_entries_aliases_and_stub_domains() {
+    let site = Site::new();
+    site.node.write(
+        "/etc/hosts.yaml",
+        "- {domain: registry.example, ip: 10.0.0.2}\n- {domain: nx.example, ip: 10.0.0.3}",
+    );
+    site.node.write(
+        "/etc/kube-dns/stubDomains",
+        format!(r#"{{"corp.example": ["{}"]}}"#, site.outside.ip.v4),
+    );
+    let daemon = site.daemon("--hosts /etc/hosts.yaml --domain-alias old.example");
+    site.kernel_hit("registry.example.", A);
+    daemon.kill();
+
+    // The pod is admitted, or becomes so by a reply from cluster DNS.
+    eventually("the entry to be answered", || {
+        site.resolve("public.example.");
+        let (reply, is_hit) = site.node.watching(Outcome::Hit, || site.resolve("nx.example."));
+        assert_eq!(reply, if is_hit { vec![ip("10.0.0.3")] } else { vec![] });
+        is_hit
+    });
+    let private = [
+        ("registry.example.", MX),
+        ("NX.example.", MX),
+        ("2.0.0.10.in-addr.arpa.", A),
+        ("web.svc.old.example.", A),
+        ("nx.svc.Old.Example.", A),
+        ("corp.example.", A),
+        ("nx.a.corp.example.", A),
+    ];
+    assert_withheld(&site, &private);
+    assert_eq!(
+        site.resolve("below.registry.example."),
+        [addresses_of("below.registry.example").v4]
+    );
+}
+
+#[test]
+fn their_equivalents_in_a_corefile() {
+    let site = Site::new();
+    let corefile = r#"corp.example 10.50.0.0/16 {
+        forward . {$OUTSIDE}
+    }
+    . {
+        hosts /dev/null {
+            10.0.0.2 registry.example
+            fallthrough
+        }
+        rewrite name moved.example web.svc.cluster.local
+        rewrite name suffix .former.example .cluster.local
+        rewrite name regex (.*)\.legacy\.example\.$ {1}.cluster.local
+        template IN A wild.example {
+            answer "{{ .Name }} A 10.0.0.9"
+        }
+        forward lab.example {$OUTSIDE}
+        forward . /etc/resolv.conf
+    }"#;
+    site.daemon_under(corefile, "").kill();
+    let private = [
+        ("a.corp.example.", A),
+        ("1.0.50.10.in-addr.arpa.", PTR),
+        ("registry.example.", A),
+        ("2.0.0.10.in-addr.arpa.", PTR),
+        ("moved.example.", A),
+        ("nx.former.example.", A),
+        ("a.legacy.example.", A),
+        ("a.wild.example.", A),
+        ("nx.lab.example.", A),
+    ];
+    assert_withheld(&site, &private);
+}
+
+#[test]
+fn a_deleted_entry_is_private_no_more() {
+    let site = Site::new();
+    site.node.write("/etc/hosts.yaml", "- {domain: public.example, ip: 10.0.0.2}");
+    let daemon = site.daemon("--hosts /etc/hosts.yaml");
+    site.node.write("/etc/hosts.yaml", "- {domain: other.example, ip: 10.0.0.2}");
+    daemon.wait_for_log("reloaded the hosts");
+    daemon.kill();
+    assert_withheld(&site, &[("other.example.", MX)]);
+}

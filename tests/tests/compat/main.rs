@@ -1,0 +1,14 @@
+//! nodedns in the place of NodeLocal DNSCache: its flags, Corefiles, ports and metrics. Also the
+//! hosts ConfigMap and cluster-domain aliases.
+
+mod aliases;
+mod check;
+mod coredns;
+mod daemon_down;
+mod directives;
+mod health;
+mod hosts;
+mod metrics;
+mod node_cache;
+mod reload;
+mod site;
