@@ -222,7 +222,9 @@ fn metrics_have_coredns_names_labels_and_buckets() {
     let missing =
         expected.difference(&found).filter(|it| !renamed.iter().any(|name| it.starts_with(name)));
     assert_eq!(missing.collect::<Vec<_>>(), [""; 0]);
-    assert!(expected.len() > 300, "{expected:?}");
+    for sample in ["cache_hits_total", "forward_responses_total", "le=8291", "le=8.192"] {
+        assert!(expected.iter().any(|series| series.contains(sample)), "CoreDNS has no {sample}");
+    }
 }
 
 /// Leaves out the labels that CoreDNS has added or dropped since 1.8, and reads bounds as numbers.
