@@ -111,7 +111,8 @@ impl fmt::Display for Target {
             false if measured.is_nan() => "not measured",
             false => "**missed**",
         };
-        write!(f, "| {what} | {sign} {limit}{unit} | {}{unit} | {verdict} |", number(*measured))
+        let measured = number(*measured) + if measured.is_nan() { "" } else { unit };
+        write!(f, "| {what} | {sign} {limit}{unit} | {measured} | {verdict} |")
     }
 }
 

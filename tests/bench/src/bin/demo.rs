@@ -45,7 +45,7 @@ fn main() -> Result<()> {
     ensure!(tell()? >= 990, "the kernel did not answer");
 
     heading("The entry in the kernel's map");
-    print!("{}", nodedns_tests::stdout(&mut node.nodedns(&format!("cache {NAME}"))));
+    print!("{}", nodedns_tests::stdout(&mut node.nodedns(&format!("cache list {NAME}"))));
 
     heading("kill -9 the daemon, while the pod asks for 1,000 new names a second");
     let (asked, answered) = scope(|scope| {

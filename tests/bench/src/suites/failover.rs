@@ -9,7 +9,7 @@ use nodedns_tests::{Process, Signal};
 use crate::client::Load;
 use crate::names::{HOT, Names};
 use crate::options::Options;
-use crate::report::Bound::{AtLeast, AtMost};
+use crate::report::Bound::AtMost;
 use crate::report::{Figures, Section};
 use crate::servers::Server;
 use crate::site::{LONG_TTL, Site};
@@ -113,7 +113,7 @@ fn crash_loop(site: &Site, server: Server, old: Process, time: Duration) -> Proc
 /// CoreDNS takes the address over with no cleanup. An upstream of its own shows what reaches it.
 fn rollbacks(section: &mut Section) {
     for signal in [Signal::SIGTERM, Signal::SIGKILL] {
-        let mut reached = 0.0;
+        let mut withheld = f64::NAN;
         let lost = lost(Server::Nodedns, Duration::ZERO, |site, old| {
             let upstream = Upstream::start(&site.node.pod(), LONG_TTL);
             old.signal(signal);
@@ -121,19 +121,15 @@ fn rollbacks(section: &mut Section) {
             site.provide_for_peers();
             let coredns = Process::spawn(Server::Coredns.command(&site.node, upstream.ip));
             coredns.wait_until("a first query", || upstream.queries() > 0);
-            // The pod's own load adds 1,000 a second, none of them cached there yet.
-            let before = upstream.queries();
+            sleep(SECOND);
+            let elsewhere = || site.upstream.queries() + site.kernel_hits();
+            let before = elsewhere();
             sleep(2 * SECOND);
-            reached = (upstream.queries() - before) as f64 / 20.0;
+            withheld = (elsewhere() - before) as f64;
             coredns
         });
         section.ours(format!("lost: {signal}, then a rollback to CoreDNS"), lost);
-        section.target(
-            format!("queries that reach CoreDNS after {signal}"),
-            reached,
-            AtLeast(99.0),
-            "%",
-        );
+        section.target(format!("kept from CoreDNS after {signal}"), withheld, AtMost(0.0), "");
     }
 }
 
