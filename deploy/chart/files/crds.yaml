@@ -111,14 +111,15 @@ spec:
                 type: boolean
               max_failure_percentage:
                 description: Halts the rollout when more than this share of a batch is failed or unreachable.
-                format: uint32
+                format: int64
                 maximum: 100.0
                 minimum: 0.0
                 nullable: true
                 type: integer
               max_hosts_parallel:
                 description: The most nodes in a batch; 0 is like none.
-                format: uint32
+                format: int64
+                maximum: 1000000.0
                 minimum: 0.0
                 nullable: true
                 type: integer
@@ -212,31 +213,31 @@ spec:
                 nullable: true
                 properties:
                   applied:
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   applying:
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   conflicting:
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   failed:
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   total:
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   unreachable:
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   waiting:
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                 required:
@@ -269,12 +270,12 @@ spec:
                   completed_iterations:
                     default: 0
                     description: On the node that has completed the fewest.
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                   total_iterations:
                     default: 0
-                    format: uint32
+                    format: int64
                     minimum: 0.0
                     type: integer
                 type: object
@@ -329,12 +330,12 @@ spec:
                       description: When the agent looks for drift.
                       properties:
                         periodSeconds:
-                          format: uint32
+                          format: int64
                           minimum: 0.0
                           type: integer
                         runs:
                           description: After this many successful runs it looks no more.
-                          format: uint32
+                          format: int64
                           minimum: 0.0
                           nullable: true
                           type: integer
@@ -403,7 +404,8 @@ spec:
                       type: string
                     runs:
                       description: Successful runs, counted only where the schedule limits them.
-                      format: uint32
+                      format: int64
+                      maximum: 4294967295.0
                       minimum: 0.0
                       type: integer
                   required:

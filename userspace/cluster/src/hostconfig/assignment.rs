@@ -62,6 +62,8 @@ pub struct Report {
     pub granted_at: MicroTime,
     pub failure: Option<String>,
     /// Successful runs, counted only where the schedule limits them.
+    // A number too large to read would stop the controller's watch of every node.
+    #[schemars(range(max = u32::MAX))]
     pub runs: u32,
 }
 

@@ -1,25 +1,43 @@
 //! Two HostConfigs that want different values for one key on one node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::spec::Settings;
 
-/// Each sysctl key and ulimit subject with its value. Of two entries, the later counts.
-pub type Values<'a> = BTreeMap<String, &'a str>;
+/// A sysctl's name, or a ulimit's user, type and item.
+type Key<'a> = [&'a str; 3];
 
-pub fn values(settings: &Settings) -> Values<'_> {
-    let sysctls = settings.sysctl.iter().map(|entry| (entry.name.clone(), &*entry.value.0));
-    let ulimits = settings.ulimit.iter().map(|entry| {
-        (format!("ulimit {} {} {}", entry.user, entry.kind, entry.item), &*entry.value.0)
-    });
-    sysctls.chain(ulimits).collect()
+fn entries(settings: &Settings) -> impl Iterator<Item = (Key<'_>, &str)> {
+    let sysctls = settings.sysctl.iter().map(|it| ([&*it.name, "", ""], &*it.value.0));
+    let ulimits = settings.ulimit.iter().map(|it| ([&*it.user, &it.kind, &it.item], &*it.value.0));
+    sysctls.chain(ulimits)
 }
 
-/// What one HostConfig wants of a node, and what it has been granted there.
+/// The keys that have more than one value anywhere. They are few, and only they need comparing
+/// node by node.
+pub struct Contested<'a>(BTreeSet<Key<'a>>);
+
+/// What one HostConfig wants of a node's contested keys, and what it has been granted there.
 pub struct Claim<'a> {
-    pub config: &'a str,
-    pub wanted: &'a Values<'a>,
-    pub granted: &'a Settings,
+    config: &'a str,
+    wanted: BTreeMap<Key<'a>, &'a str>,
+    granted: BTreeMap<Key<'a>, &'a str>,
+}
+
+impl<'a> Contested<'a> {
+    pub fn among(all: impl Iterator<Item = &'a Settings>) -> Self {
+        let mut first = BTreeMap::new();
+        let differing = all
+            .flat_map(entries)
+            .filter(|&(key, value)| *first.entry(key).or_insert(value) != value);
+        Self(differing.map(|(key, _)| key).collect())
+    }
+
+    pub fn claim(&self, config: &'a str, wanted: &'a Settings, granted: &'a Settings) -> Claim<'a> {
+        // Of two entries for one key, the later counts.
+        let values = |settings| entries(settings).filter(|(key, _)| self.0.contains(key)).collect();
+        Claim { config, wanted: values(wanted), granted: values(granted) }
+    }
 }
 
 pub struct Conflict {
@@ -36,10 +54,15 @@ pub fn find(claims: &[Claim], config: &str) -> Option<Conflict> {
     let conflicts = claims.iter().enumerate().flat_map(|(their_age, theirs)| {
         ours.wanted.iter().filter_map(move |(key, value)| {
             let their_value = theirs.wanted.get(key).filter(|their| *their != value)?;
-            let holds = |claim: &Claim| values(claim.granted).get(key) == claim.wanted.get(key);
+            let holds = |claim: &Claim| claim.granted.get(key) == claim.wanted.get(key);
+            let subject = key.join(" ");
             Some(Conflict {
                 yields: (holds(theirs), age) > (holds(ours), their_age),
-                message: format!("{key} is {value} here, but {their_value} in {}", theirs.config),
+                message: format!(
+                    "{} is {value} here, but {their_value} in {}",
+                    subject.trim_end(),
+                    theirs.config
+                ),
             })
         })
     });

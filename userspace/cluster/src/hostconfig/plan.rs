@@ -8,13 +8,13 @@ use k8s_openapi::jiff::Timestamp;
 use nodedns_host::tuning::SysctlKey;
 
 use super::assignment::{Grant, Grants, HostAssignment};
-use super::conflict::{self, Claim, Conflict, Values};
+use super::conflict::{self, Conflict, Contested};
 use super::intent::{Intent, Refusal};
 use super::rollout::{self, State, Target};
 use super::spec::{HostConfig, Settings};
 use super::status::Status;
 use super::{selection, summary};
-use crate::nodes::Nodes;
+use crate::nodes::{Node, Nodes};
 
 pub struct World<'a> {
     pub configs: &'a [HostConfig],
@@ -102,31 +102,36 @@ impl<'a> World<'a> {
     }
 
     /// By HostConfig, then by node.
-    fn conflicts(&self, all: &[Checked<'a>]) -> BTreeMap<&'a str, BTreeMap<&'a str, Conflict>> {
-        let asked: Vec<Option<Values>> = (all.iter())
-            .map(|checked| checked.intent.as_ref().ok().map(|it| conflict::values(&it.settings)))
-            .collect();
-        let mut conflicts = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for (node, about) in self.nodes {
-            // A refused object goes on wanting what it has.
-            let kept: Vec<_> = (all.iter())
-                .map(|checked| checked.intent.is_err().then(|| self.granted(node, checked.name)))
-                .map(|granted| granted.map(conflict::values))
-                .collect();
-            let claim = |(index, checked): (usize, &Checked<'a>)| {
-                let selected = || selection::place(&checked.config.spec, &about.labels);
-                let wanted =
-                    kept[index].as_ref().or_else(|| selected().and(asked[index].as_ref()))?;
-                Some(Claim {
-                    config: checked.name,
-                    wanted,
-                    granted: self.granted(node, checked.name),
-                })
+    fn conflicts<'b>(
+        &self,
+        all: &'b [Checked<'a>],
+    ) -> BTreeMap<&'a str, BTreeMap<&'a str, Conflict>> {
+        // A refused object goes on wanting what it has.
+        let wanted =
+            |checked: &'b Checked<'a>, (node, about): (&String, &Node)| match &checked.intent {
+                Ok(intent) => {
+                    selection::place(&checked.config.spec, &about.labels).map(|_| &intent.settings)
+                }
+                Err(_) => Some(self.granted(node, checked.name)),
             };
-            let claims: Vec<_> = all.iter().enumerate().filter_map(claim).collect();
+        let asked = all.iter().flat_map(|checked| &checked.intent).map(|intent| &intent.settings);
+        let refused = all.iter().filter(|checked| checked.intent.is_err());
+        let kept = refused.flat_map(|it| self.nodes.keys().map(|node| self.granted(node, it.name)));
+        let contested = Contested::among(asked.chain(kept));
+
+        let mut conflicts = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for node @ (name, _) in self.nodes {
+            let claim = |checked: &'b Checked<'a>| {
+                Some(contested.claim(
+                    checked.name,
+                    wanted(checked, node)?,
+                    self.granted(name, checked.name),
+                ))
+            };
+            let claims: Vec<_> = all.iter().filter_map(claim).collect();
             for checked in all {
                 if let Some(conflict) = conflict::find(&claims, checked.name) {
-                    conflicts.entry(checked.name).or_default().insert(node.as_str(), conflict);
+                    conflicts.entry(checked.name).or_default().insert(name.as_str(), conflict);
                 }
             }
         }

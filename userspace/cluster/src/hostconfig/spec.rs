@@ -38,6 +38,7 @@ pub struct HostConfigSpec {
     /// Whether each label value, or combination of values, finishes before the next begins.
     pub sequential: bool,
     /// The most nodes in a batch; 0 is like none.
+    #[schemars(range(max = 1_000_000))]
     pub max_hosts_parallel: Option<u32>,
     /// Whether one failed or unreachable node halts the rollout.
     pub stop_on_failure: bool,
