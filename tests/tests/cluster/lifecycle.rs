@@ -47,6 +47,7 @@ fn live(network: Network, privileged: bool) {
         assert_resolves(pod);
         assert_kernel_hits(&cluster.nodes[node], pod);
     }
+    look_inside(&cluster);
     let askers = [(&injected, ip(LOCAL)), (&beside_dns, ip(LOCAL)), (&unchanged, ip(KUBE_DNS))];
 
     values["clusterDNS"] = json!({ "intercept": true });
@@ -75,6 +76,13 @@ fn live(network: Network, privileged: bool) {
     let kinds =
         "services,secrets,configmaps,serviceaccounts,clusterroles,mutatingwebhookconfigurations";
     assert!(!cluster.kubectl(&format!("get {kinds} -A -o name")).contains("nodedns"));
+}
+
+fn look_inside(cluster: &Cluster) {
+    for command in ["status", "doctor", "cache flush outside.example"] {
+        let exec = format!("exec -n kube-system daemonset/nodedns -- nodedns {command}");
+        until(command, || cluster.try_kubectl(&exec));
+    }
 }
 
 fn await_new_daemons(cluster: &Cluster) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aya::programs::tc::{NlOptions, TcAttachOptions};
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
-use nodedns_datapath::Method;
+use nodedns_datapath::{Attachment, Hook, Method};
 
 use super::*;
 
@@ -75,8 +75,14 @@ fn finds_a_loop() {
 #[test]
 fn names_other_programs_on_our_hooks() {
     let site = Site::start("");
-    site.warm("web.example");
     let link = &site.pod.link;
+    // Before Linux 6.6 a pod's link waits for its first query.
+    eventually("the programs to be attached", || {
+        _ = site.client().try_ask(&query("web.example", RecordType::A));
+        let attachments = site.node.pins().layout().attachments();
+        let index = site.node.enter(|| nix::net::if_::if_nametoindex(link.as_str())).unwrap();
+        attachments.contains(&Attachment { link: index, hook: Hook::Ingress })
+    });
     let classic = |priority| TcAttachOptions::Netlink(NlOptions { priority, ..Default::default() });
     let (last, first) = match Method::of_this_kernel() {
         Method::Tcx => [LinkOrder::last(), LinkOrder::first()].map(TcAttachOptions::TcxOrder),
