@@ -67,6 +67,8 @@ pub enum Reach {
     Name = 1,
     /// The name and all below it.
     Zone = 2,
+    /// The name and all below it are not private, though a zone above it is.
+    Exempt = 3,
 }
 
 pub const MAX_PRIVATE_NAMES: usize = 1 << 20;

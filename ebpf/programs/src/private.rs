@@ -117,13 +117,13 @@ fn is_private(hook: Tc, query: &mut Query, message: usize) -> bool {
 #[inline(never)]
 fn is_in_private_zone(query: &Query) -> bool {
     let mut digest = Digest::PRIVATE;
-    let mut reach = None;
+    let (mut in_zone, mut reach) = (false, None);
     for taken in steps(query.name_len, dns::MAX_NAME_LEN, 1) {
         digest = digest.name_byte(query.buffer.get(Query::NAME + query.name_len - 1 - taken));
         reach = maps::PRIVATE.get(&Key::new(u64::BITS, digest.0)).copied();
-        if reach == Some(Reach::Zone as u8) {
-            break;
+        if reach.is_some_and(|reach| reach != Reach::Name as u8) {
+            in_zone = reach == Some(Reach::Zone as u8);
         }
     }
-    reach.is_some()
+    in_zone || reach == Some(Reach::Name as u8)
 }

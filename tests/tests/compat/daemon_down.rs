@@ -107,6 +107,20 @@ fn their_equivalents_in_a_corefile() {
 }
 
 #[test]
+fn a_stub_domain_above_the_cluster_domain_leaves_services_resolving() {
+    let site = Site::new();
+    site.node.write(
+        "/etc/kube-dns/stubDomains",
+        format!(r#"{{"local": ["{0}"], "vm.cluster.local": ["{0}"]}}"#, site.outside.ip.v4),
+    );
+    site.daemon("").kill();
+    assert_withheld(
+        &site,
+        &[("printer.local.", A), ("notcluster.local.", A), ("a.vm.cluster.local.", A)],
+    );
+}
+
+#[test]
 fn a_deleted_entry_is_private_no_more() {
     let site = Site::new();
     site.node.write("/etc/hosts.yaml", "- {domain: public.example, ip: 10.0.0.2}");

@@ -22,8 +22,9 @@ fn local_names(resolver: &Resolver) -> LocalNames {
     let private = resolver.settings().private_names();
     let names = private.names.iter().map(|name| (name.wire().into(), Reach::Name));
     let zones = private.zones.iter().map(|zone| (zone.wire().into(), Reach::Zone));
+    let exempt = private.exempt.iter().map(|zone| (zone.wire().into(), Reach::Exempt));
     LocalNames {
         answers: answers.map(|it| (it.variant(), *it.replay(), it.body().into())).collect(),
-        private: names.chain(zones).collect(),
+        private: exempt.chain(names).chain(zones).collect(),
     }
 }

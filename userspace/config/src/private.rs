@@ -10,6 +10,8 @@ pub struct PrivateNames {
     pub names: BTreeSet<Domain>,
     /// Each with all the names below it.
     pub zones: BTreeSet<Domain>,
+    /// Zones within those that cluster DNS does know.
+    pub exempt: BTreeSet<Domain>,
     /// Rules whose names cannot be told apart from those that cluster DNS must go on answering.
     pub unprotected: BTreeSet<String>,
 }
@@ -21,6 +23,9 @@ impl Settings {
         for server in &self.servers {
             found.add_server(server, &self.cluster);
         }
+        let PrivateNames { zones, exempt, .. } = &mut found;
+        exempt.extend(cluster_zones(&self.cluster));
+        exempt.retain(|it| !zones.contains(it) && zones.iter().any(|zone| zone.holds(it.wire())));
         found
     }
 }
@@ -33,11 +38,12 @@ impl PrivateNames {
         if let Some(alias) = &server.alias {
             self.zones.insert(alias.alias.clone());
         }
-        // The zones that cluster DNS is there to serve may be forwarded to it by any address.
-        for forward in server.forwards.iter().filter(|forward| !asks_cluster_dns(forward, cluster))
-        {
-            let zones = within(std::slice::from_ref(&forward.from), &server.zones);
-            self.zones.extend(zones.into_iter().filter(|zone| !is_shared(zone, cluster)));
+        for forward in server.forwards.iter().filter(|_| server.alias.is_none()) {
+            let mut zones = within(std::slice::from_ref(&forward.from), &server.zones);
+            // These may be forwarded to cluster DNS by an address that we were not told of.
+            zones.retain(|zone| !zone.is_root() && !cluster_zones(cluster).contains(zone));
+            let is_known = asks_cluster_dns(forward, cluster);
+            if is_known { &mut self.exempt } else { &mut self.zones }.extend(zones);
         }
         for rewrite in &server.rewrites {
             let zone = match &rewrite.question.from {
@@ -81,7 +87,7 @@ impl PrivateNames {
 
     fn add_rule(&mut self, directive: &str, zones: Vec<Domain>, cluster: &Cluster) {
         for zone in zones {
-            if is_shared(&zone, cluster) {
+            if cluster_zones(cluster).iter().any(|needed| zone.holds(needed.wire())) {
                 self.unprotected.insert(format!("`{directive}` in zone {zone}"));
             } else {
                 self.zones.insert(zone);
@@ -95,12 +101,11 @@ fn asks_cluster_dns(forward: &Forward, cluster: &Cluster) -> bool {
     forward.upstreams.iter().any(|upstream| is_cluster_dns(upstream.address.ip()))
 }
 
-/// Whether withholding all of `zone` would take Services, or every reverse name, with it.
-fn is_shared(zone: &Domain, cluster: &Cluster) -> bool {
-    let services = [b"\x03svc", cluster.domain.wire()].concat();
-    [&services[..], b"\x07in-addr\x04arpa\0", b"\x03ip6\x04arpa\0"]
-        .iter()
-        .any(|name| zone.holds(name))
+/// What cluster DNS is there to serve.
+fn cluster_zones(cluster: &Cluster) -> Vec<Domain> {
+    let domain = cluster.domain.to_string();
+    let zones = [&domain, &format!("svc.{domain}"), "in-addr.arpa", "ip6.arpa"];
+    zones.into_iter().filter_map(|zone| zone.parse().ok()).collect()
 }
 
 /// The zones whose names lie in both sets.
