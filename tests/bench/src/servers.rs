@@ -56,13 +56,15 @@ impl Server {
         Some(format!("{} {}", self.name(), output.split([' ', '-', '\n']).find(is_version)?))
     }
 
-    /// Writes its configuration into the node. Every server keeps the upstream's TTLs.
-    pub fn command(self, node: &Node, upstream: Pair) -> Command {
+    /// Writes its configuration into the node. Every server keeps the upstream's TTLs. `flags` are
+    /// for nodedns alone.
+    pub fn command(self, node: &Node, upstream: Pair, flags: &str) -> Command {
         let (program, args, configuration) = match self {
             Self::Nodedns => {
-                let ttls = "--max-ttl 3600 --max-denial-ttl 3600";
-                return node
-                    .nodedns(&format!("run --localip {LOCAL} --cluster-dns {upstream} {ttls}"));
+                let has_corefile = flags.contains("--conf");
+                let ttls = if has_corefile { "" } else { "--max-ttl 3600 --max-denial-ttl 3600" };
+                let run = format!("run --localip {LOCAL} --cluster-dns {upstream} {ttls} {flags}");
+                return node.nodedns(&run);
             }
             Self::Reflector => unreachable!("the reflector is no process"),
             Self::Coredns => ("coredns", "-quiet -conf ", corefile(upstream.v4, CAPACITY, 3600)),

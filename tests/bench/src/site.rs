@@ -33,11 +33,10 @@ impl Site {
         Self { node, pod, upstream, for_peers: OnceLock::new() }
     }
 
-    /// Starts a server and waits until it serves. `flags` are for nodedns alone.
+    /// Starts a server and waits until it serves.
     pub fn start(&self, server: Server, flags: &str) -> Process {
-        let mut command = server.command(&self.node, self.upstream.ip);
+        let command = server.command(&self.node, self.upstream.ip, flags);
         if server == Server::Nodedns {
-            command.args(flags.split_whitespace());
             return Daemon::start(command).into();
         }
         self.provide_for_peers();
@@ -79,7 +78,11 @@ impl Site {
             fs::read_to_string(format!("/proc/{}/status", process.pid())).expect("a status");
         let line = status.lines().find_map(|line| line.strip_prefix(field)).expect(field);
         let kib: f64 = line.trim_matches(|c: char| !c.is_ascii_digit()).parse().expect(field);
-        kib / 1024.0 + Maps::memory(&self.pins()).unwrap_or(0) as f64 / MIB
+        kib / 1024.0 + self.map_memory()
+    }
+
+    pub fn map_memory(&self) -> f64 {
+        Maps::memory(&self.pins()).unwrap_or(0) as f64 / MIB
     }
 }
 

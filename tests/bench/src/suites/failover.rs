@@ -103,7 +103,7 @@ fn surge(site: &Site, server: Server, old: Process, overlap: Duration) -> Proces
 fn crash_loop(site: &Site, server: Server, old: Process, time: Duration) -> Process {
     old.kill();
     for _ in 0..20 {
-        let doomed = Process::spawn(server.command(&site.node, site.upstream.ip));
+        let doomed = Process::spawn(server.command(&site.node, site.upstream.ip, ""));
         sleep((time / 20).mul_f64(rand::random()));
         doomed.kill();
     }
@@ -119,7 +119,7 @@ fn rollbacks(section: &mut Section) {
             old.signal(signal);
             old.wait();
             site.provide_for_peers();
-            let coredns = Process::spawn(Server::Coredns.command(&site.node, upstream.ip));
+            let coredns = Process::spawn(Server::Coredns.command(&site.node, upstream.ip, ""));
             coredns.wait_until("a first query", || upstream.queries() > 0);
             sleep(SECOND);
             let elsewhere = || site.upstream.queries() + site.kernel_hits();

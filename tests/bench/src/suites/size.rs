@@ -22,7 +22,7 @@ const LINEAR: f64 = 1.25;
 
 pub fn memory(options: &Options, section: &mut Section) {
     const NAMES: u32 = 100_000;
-    let [idle, full, held, busy] = options.each(&Server::MAIN, |server| {
+    let [idle, full, maps, held, busy] = options.each(&Server::MAIN, |server| {
         let contender = Contender::start(server, LONG_TTL, "");
         let (site, load) = (&contender.site, Load::of(Names::Cycle(Answer::One, NAMES)));
         sleep(Duration::from_secs(1));
@@ -37,10 +37,12 @@ pub fn memory(options: &Options, section: &mut Section) {
         sleep(Duration::from_secs(1));
         let (rest, before) = (options.long(20), cpu_time(contender.process()));
         sleep(rest);
-        [idle, full, held, 100.0 * (cpu_time(contender.process()) - before) / rest.as_secs_f64()]
+        let busy = 100.0 * (cpu_time(contender.process()) - before) / rest.as_secs_f64();
+        [idle, full, site.map_memory(), held, busy]
     });
     let idle = section.row("idle, MiB", idle).ours();
     let full = section.row("with 100,000 names, MiB", full).ours();
+    section.row("of which eBPF maps, MiB", maps);
     section.row("of those names held, %", held);
     let busy = section.row("idle CPU then, % of a core", busy).ours();
     section.target("idle", idle, Under(20.0), " MiB");
@@ -84,7 +86,7 @@ pub fn links(_: &Options, section: &mut Section) {
     // The site has two pods already, and loopback is attached as well.
     site.node.ip(&String::from_iter((2..PODS).map(|i| add(&format!("pod{i}"), 0))));
     let start = Instant::now();
-    let daemon = Process::spawn(Server::Nodedns.command(&site.node, site.upstream.ip));
+    let daemon = Process::spawn(Server::Nodedns.command(&site.node, site.upstream.ip, ""));
     let all = millis_until(start, PODS + 1);
     section.target("250 links attached, from the process's start", all, Under(1000.0), " ms");
 
