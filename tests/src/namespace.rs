@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 
 use crate::{Process, programs};
@@ -43,6 +44,10 @@ impl Handles {
 impl Namespace {
     #[expect(clippy::new_without_default, reason = "it makes namespaces")]
     pub fn new() -> Self {
+        // Each takes three descriptors, and sudo leaves a soft limit of 1,024.
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).expect("reading a limit");
+        setrlimit(Resource::RLIMIT_NOFILE, most, most).expect("raising a limit");
+
         let namespace = Self::in_network("/proc/thread-self/ns/net".as_ref());
         namespace.sysctl("net.ipv6.conf.default.accept_dad", "0");
         namespace.ip("link set lo up");

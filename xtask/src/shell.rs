@@ -13,7 +13,9 @@ pub fn workspace() -> &'static Path {
 /// Goes through sudo unless this process is root. sudo drops the environment, so `env` is passed on
 /// as arguments.
 pub fn as_root(program: impl AsRef<OsStr>, env: &[(&str, &OsStr)]) -> Command {
-    let mut command = Command::new(if nix::unistd::geteuid().is_root() { "env" } else { "sudo" });
+    let is_root = nix::unistd::geteuid().is_root();
+    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    command.args((!is_root).then_some("env"));
     command.args(env.iter().map(|(key, value)| [key.as_ref(), *value].join("=".as_ref())));
     command.arg(program);
     command

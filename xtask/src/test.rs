@@ -84,7 +84,9 @@ pub fn run(args: Args) -> Result<()> {
         }
         if everything {
             report.step("demo", || harnessed(&cargo::program(&built, "demo")?, &nodedns).run());
-            report.step("doc tests", || profile.cargo("test").args(["--workspace", "--doc"]).run());
+            report.step("doc tests", || {
+                profile.cargo("test").args(["--workspace", "--doc", "-q"]).run()
+            });
         }
     }
     for (_, version, package) in guests {

@@ -16,7 +16,6 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nodedns_tests::workspace;
 
 use options::Options;
@@ -25,9 +24,6 @@ use suites::Suite;
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-
     show(&options, "machine", &machine()?)?;
     let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
     for suite in suites {

@@ -64,7 +64,7 @@ pub fn install(uses: &[Use]) -> Result<()> {
         if source != Source::Conda && !std::mem::replace(&mut lists_are_fresh, true) {
             as_root("apt-get", &[]).args(["update", "-qq"]).run().context(NEEDS_DEBIAN)?;
         }
-        if !tool.stamp().exists() {
+        if !tool.stamp().exists() || programs.iter().any(|name| tool.locate(name).is_err()) {
             tool.fetch()?;
         }
         programs.iter().try_for_each(|name| tool.locate(name)?.link_as(name))?;

@@ -88,10 +88,13 @@ impl Links {
                 let Message::NewLink(link) = reply else { continue };
                 let kept_before = kept.len();
                 for (ip, message) in self.addresses(link.header.index)? {
-                    match (is_ours(&link) || is_marked(&message), stays(ip)) {
-                        (true, true) => kept.push(ip),
-                        (true, false) => self.remove_address(&message)?,
-                        (false, _) => {}
+                    if !is_ours(&link) && !is_marked(&message) {
+                        continue;
+                    }
+                    if stays(ip) {
+                        kept.push(ip);
+                    } else {
+                        self.remove_address(&message)?;
                     }
                 }
                 if is_ours(&link) && kept.len() == kept_before {
