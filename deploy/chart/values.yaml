@@ -68,7 +68,7 @@ priorityClassName: system-node-critical
 updateStrategy:
   type: RollingUpdate
   rollingUpdate: {maxSurge: 10%, maxUnavailable: 0}
-# The old pod can answer the new pod's probes, so the new one must also stay up this long.
+# How long the new pod must stay up before the old one is stopped.
 minReadySeconds: 10
 
 metrics:

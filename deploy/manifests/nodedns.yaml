@@ -173,7 +173,9 @@ spec:
             readOnlyRootFilesystem: true
             privileged: true
           startupProbe:
-            httpGet: {"host":"169.254.20.10","path":"/health","port":8080}
+            # Not the health port: during a rollout the old pod would answer for the new one.
+            exec: {command: [nodedns, started]}
+            timeoutSeconds: 5
             periodSeconds: 1
             failureThreshold: 120
           readinessProbe:

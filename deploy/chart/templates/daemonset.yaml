@@ -97,7 +97,9 @@ spec:
             {{- end }}
           {{- $health := dict "host" (first .Values.localAddresses) "port" 8080 "path" "/health" }}
           startupProbe:
-            httpGet: {{ toJson $health }}
+            # Not the health port: during a rollout the old pod would answer for the new one.
+            exec: {command: [nodedns, started]}
+            timeoutSeconds: 5
             periodSeconds: 1
             failureThreshold: 120
           readinessProbe:

@@ -8,7 +8,7 @@ mod go_flags;
 mod host_agent;
 mod inspect;
 mod logging;
-mod pause;
+mod pod;
 mod run;
 
 use std::process::ExitCode;
@@ -43,8 +43,8 @@ enum Command {
     HostAgent(host_agent::Args),
     /// Remove everything that `run` left on this node
     Cleanup(cleanup::Args),
-    #[command(hide = true)]
-    Pause,
+    #[command(flatten)]
+    Pod(pod::Command),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -59,7 +59,7 @@ fn main() -> ExitCode {
         Command::Controller(args) => controller::run(args),
         Command::HostAgent(args) => host_agent::run(args),
         Command::Cleanup(args) => cleanup::run(args),
-        Command::Pause => pause::run(),
+        Command::Pod(command) => pod::run(command),
         Command::Completions(args) => completions::run(args, Cli::command()),
     };
     match result {

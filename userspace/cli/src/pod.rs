@@ -1,0 +1,40 @@
+//! Hidden commands for the manifests, since the image has no shell.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+
+use anyhow::{Result, ensure};
+use nodedns_agent::admin::SOCKET_DIRECTORY;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Wait for SIGTERM
+    #[command(hide = true)]
+    Pause,
+    /// Succeed if this pod's own daemon serves
+    #[command(hide = true)]
+    Started,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Pause => pause(),
+        Command::Started => started(),
+    }
+}
+
+/// A container's first process gets SIGTERM only if it handles it.
+#[tokio::main(flavor = "current_thread")]
+async fn pause() -> Result<()> {
+    signal(SignalKind::terminate())?.recv().await;
+    Ok(())
+}
+
+/// During a rollout the old pod answers on the node's health port too, but each pod has its own
+/// directory of admin sockets.
+fn started() -> Result<()> {
+    let mut sockets = fs::read_dir(SOCKET_DIRECTORY)?.flatten();
+    ensure!(sockets.any(|socket| UnixStream::connect(socket.path()).is_ok()), "not yet serving");
+    Ok(())
+}
