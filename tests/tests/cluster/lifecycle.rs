@@ -2,14 +2,13 @@
 
 use anyhow::ensure;
 use nodedns_tests::{
-    Namespace, RecordType, addresses,
-    cluster::{Cluster, KUBE_DNS, Network, OUTSIDE_ADDRESS, stdout_of, until},
-    query,
+    Libc, Namespace,
+    cluster::{Cluster, KUBE_DNS, Network, until},
 };
 use serde_json::json;
 
 use crate::{
-    load::{Asker, CLIENTS, assert_none_lost, failures_during},
+    load::{Asker, assert_none_lost, assert_only_those_in_flight_lost},
     workloads::*,
 };
 
@@ -29,9 +28,7 @@ fn live(network: Network, privileged: bool) {
     let mut cluster = Cluster::start(network);
     make_shop(&cluster);
     let [unchanged] = start_pods(&cluster, [("default", "unchanged", "node-1")]);
-    until("kube-proxy to serve cluster DNS", || {
-        unchanged.getaddrinfo(nodedns_tests::Libc::Musl, "web.shop")
-    });
+    until("kube-proxy to serve cluster DNS", || unchanged.getaddrinfo(Libc::Musl, "web.shop"));
     let untouched = cluster.nodes.each_ref().map(footprint);
 
     let mut values =
@@ -61,15 +58,15 @@ fn live(network: Network, privileged: bool) {
     edit_hosts(&cluster, &injected, "192.0.2.1");
     edit_hosts(&cluster, &unchanged, "192.0.2.2");
     replace_daemons(&cluster, &askers);
+    delete_hosts(&cluster);
     outlast_the_api_server(&mut cluster, &askers);
+    assert_hosts_entry(&cluster, &injected, "192.0.2.2");
+    cluster.start_api_server();
     edit_hosts(&cluster, &injected, "192.0.2.3");
 
-    assert_none_lost(&askers, || {
-        stdout_of(cluster.command("helm").args(["uninstall", "-n", "kube-system", "nodedns"]))
-            .unwrap();
-        await_pod_count(&cluster, "app.kubernetes.io/name=nodedns", 0);
-    });
+    assert_none_lost(&askers, || uninstall(&cluster));
     assert_resolves(&injected);
+    assert_ne!(cluster.nodes.each_ref().map(footprint), untouched);
 
     assert_none_lost(&askers[2..], || clean_up(&cluster));
     assert_eq!(cluster.nodes.each_ref().map(footprint), untouched);
@@ -88,6 +85,9 @@ fn look_inside(cluster: &Cluster) {
 fn await_new_daemons(cluster: &Cluster) {
     await_rollout(cluster, "daemonset/nodedns");
     await_pod_count(cluster, CACHE, 2);
+    cluster.kubectl(&format!(
+        "wait -n kube-system --timeout=3m --for=condition=Ready pods -l {CACHE}"
+    ));
 }
 
 fn edit_hosts(cluster: &Cluster, pod: &Namespace, address: &str) {
@@ -97,7 +97,11 @@ fn edit_hosts(cluster: &Cluster, pod: &Namespace, address: &str) {
         "metadata": { "name": "updater-config", "namespace": "kube-system" },
         "data": { "hosts.yaml": format!("- {{domain: registry.corp.example, ip: {address}}}") },
     }));
-    until("the edit to reach DNS and both nodes' files", || {
+    assert_hosts_entry(cluster, pod, address);
+}
+
+fn assert_hosts_entry(cluster: &Cluster, pod: &Namespace, address: &str) {
+    until("the entry to be in DNS and in both nodes' files", || {
         let found = pod.client(nameserver(pod)).resolve("registry.corp.example");
         ensure!(found == [ip(address)], "{found:?}");
         for node in &cluster.nodes {
@@ -115,22 +119,37 @@ fn replace_daemons(cluster: &Cluster, askers: &[Asker]) {
         cluster.kubectl("rollout restart -n kube-system daemonset/nodedns");
         await_new_daemons(cluster);
     });
-    let failures = failures_during(askers, || {
+    assert_only_those_in_flight_lost(askers, || {
         cluster.kubectl(&format!("delete pods -n kube-system -l {CACHE} --force --grace-period=0"));
-        cluster.kubectl(&format!("wait -n kube-system --timeout=3m --for=create pods -l {CACHE}"));
         await_new_daemons(cluster);
     });
-    assert!(failures.len() <= CLIENTS, "more were lost than were in flight: {failures:#?}");
 }
 
+fn delete_hosts(cluster: &Cluster) {
+    cluster.kubectl("delete -n kube-system configmap/updater-config");
+    until("both daemons to notice", || {
+        let logs = cluster.try_kubectl(&format!("logs -n kube-system -l {CACHE}"))?;
+        ensure!(logs.matches("it does not exist").count() >= 2, "{logs}");
+        Ok(())
+    });
+}
+
+/// Stops the API server, then kills a daemon, which kubelet starts again.
 fn outlast_the_api_server(cluster: &mut Cluster, askers: &[Asker]) {
-    let (pod, server) = askers[0];
-    let entry =
-        || addresses(&pod.client(server).ask(&query("registry.corp.example", RecordType::A)));
-    assert_eq!(entry(), [ip("192.0.2.2")]);
+    let pods = cluster
+        .get(&format!("pods -n kube-system -l {CACHE} --field-selector spec.nodeName=node-1"));
+    let container = pods["items"][0]["status"]["containerStatuses"][0]["containerID"].as_str();
+    let container = container.unwrap().trim_start_matches("containerd://");
     assert_none_lost(askers, || cluster.stop_api_server());
-    assert_eq!(entry(), [ip("192.0.2.2")]);
-    assert_eq!(pod.client(server).resolve("new.outside.example"), [ip(OUTSIDE_ADDRESS)]);
-    assert!(cluster.nodes[0].read("/etc/hosts").unwrap().contains("192.0.2.2"));
-    cluster.start_api_server();
+
+    let node = &cluster.nodes[0];
+    assert_only_those_in_flight_lost(askers, || {
+        node.run(&format!("ctr -n k8s.io tasks kill --signal KILL {container}"));
+        until("a new daemon to be healthy", || {
+            ensure!(!node.run("ctr -n k8s.io tasks list").contains(container), "the old one runs");
+            ensure!(node.network().http_get((ip(LOCAL), 8080).into(), "/health")?.0 == 200);
+            Ok(())
+        });
+    });
+    assert_kernel_hits(node, askers[0].0);
 }

@@ -2,7 +2,10 @@
 
 use std::{
     net::IpAddr,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -13,8 +16,10 @@ use nodedns_tests::{
     eventually, query,
 };
 
+use crate::workloads::ip;
+
 /// Each has one query in flight, so a stalled computer slows them down and overflows no socket.
-pub const CLIENTS: usize = 12;
+const CLIENTS: usize = 12;
 /// About 1,000 queries a second in all.
 const PAUSE: Duration = Duration::from_millis(11);
 const LOST_AFTER: Duration = Duration::from_secs(10);
@@ -27,15 +32,15 @@ static NEW_NAMES: AtomicUsize = AtomicUsize::new(0);
 pub type Asker<'a> = (&'a Namespace, IpAddr);
 
 /// Describes each query that got no reply or a wrong one, from before `event` until after it.
-pub fn failures_during(askers: &[Asker], event: impl FnOnce()) -> Vec<String> {
+fn failures_during(askers: &[Asker], event: impl FnOnce()) -> Vec<String> {
     let asked = &AtomicUsize::new(0);
     let start = Instant::now();
     thread::scope(|scope| {
-        let event_is_running = std::sync::Arc::new(());
+        let event_is_running = Arc::new(());
         let clients: Vec<_> = (askers.iter().cycle().take(CLIENTS))
             .map(|&asker| {
                 // Dropped on a panic too, so that the clients stop.
-                let running = std::sync::Arc::downgrade(&event_is_running);
+                let running = Arc::downgrade(&event_is_running);
                 let go_on = move || running.strong_count() > 0 && start.elapsed() < LONGEST_RUN;
                 scope.spawn(move || keep_asking(asker, asked, start, go_on))
             })
@@ -63,6 +68,12 @@ pub fn assert_none_lost(askers: &[Asker], event: impl FnOnce()) {
     );
 }
 
+#[track_caller]
+pub fn assert_only_those_in_flight_lost(askers: &[Asker], event: impl FnOnce()) {
+    let failures = failures_during(askers, event);
+    assert!(failures.len() <= CLIENTS, "more failed than were in flight: {failures:#?}");
+}
+
 fn keep_asking(
     (pod, server): Asker,
     asked: &AtomicUsize,
@@ -84,8 +95,7 @@ fn keep_asking(
             let reply = client.try_ask(&query(&name, RecordType::A));
             let outcome = reply.map(|reply| (reply.metadata.response_code, addresses(&reply)));
             asked.fetch_add(1, Relaxed);
-            if !matches!(&outcome, Ok((_, found)) if *found == [expected.parse::<IpAddr>().unwrap()])
-            {
+            if !matches!(&outcome, Ok((_, found)) if *found == [ip(expected)]) {
                 failures.push(format!("{name} to {server} at {sent:.2?}: {outcome:?}"));
                 break;
             }

@@ -5,14 +5,14 @@ use std::{fs, time::Duration};
 use anyhow::ensure;
 use nodedns_tests::{
     Libc, Namespace, RecordType,
-    cluster::{Cluster, KUBE_DNS, Network, images, stdout_of, until},
+    cluster::{Cluster, KUBE_DNS, Network, images, until},
     query, workspace,
 };
+use serde_json::json;
 
 use crate::{load::assert_none_lost, workloads::*};
 
 const OLD_PODS: &str = "k8s-app=node-local-dns";
-const OUR_PODS: &str = "app.kubernetes.io/name=nodedns";
 
 #[test]
 fn from_the_stock_manifest_through_a_canary_to_plain_manifests() {
@@ -104,16 +104,40 @@ fn apply_plain_manifests(cluster: &Cluster) {
     await_pod_count(cluster, OUR_PODS, 0);
 }
 
+const COREFILE: &str = "
+. {
+    bind 169.254.20.10 10.96.0.10
+    cache 7
+    forward . {$KUBE_DNS_UPSTREAM_SERVICE_HOST}
+    health 169.254.20.10:8080
+    prometheus :9253
+}";
+
 fn own_cluster_dns(cluster: &Cluster, pod: &Namespace) {
-    let askers = [(pod, ip(LOCAL)), (pod, ip(KUBE_DNS))];
-    let values = "{clusterDNS: {own: true}, webhook: {enabled: false}, minReadySeconds: 0}";
-    cluster.install_chart(values, "--wait");
+    let mut values = json!({
+        "clusterDNS": { "own": true },
+        "domainAliases": ["old.local"],
+        "upstreams": ["/etc/resolv.conf"],
+        "hosts": { "entries": [{ "domain": "registry.corp.example", "ip": "192.0.2.1" }] },
+        "webhook": { "enabled": false },
+        "minReadySeconds": 0,
+    });
+    cluster.install_chart(&values, "--wait");
     assert_resolves(pod);
     assert_kernel_hits(&cluster.nodes[0], pod);
-    assert_none_lost(&askers, || uninstall(cluster));
-}
+    let client = pod.client(ip(LOCAL));
+    assert_eq!(client.resolve("kube-dns.kube-system.svc.old.local"), [ip(KUBE_DNS)]);
+    until("the chart's hosts entry", || {
+        (client.resolve("registry.corp.example") == [ip("192.0.2.1")]).then_some(()).ok_or("absent")
+    });
 
-fn uninstall(cluster: &Cluster) {
-    stdout_of(cluster.command("helm").args(["uninstall", "-n", "kube-system", "nodedns"])).unwrap();
-    await_pod_count(cluster, OUR_PODS, 0);
+    values["corefile"] = json!(COREFILE);
+    let askers = [(pod, ip(LOCAL)), (pod, ip(KUBE_DNS))];
+    assert_none_lost(&askers, || {
+        cluster.install_chart(&values, "");
+        await_rollout(cluster, "daemonset/nodedns");
+        await_pod_count(cluster, OUR_PODS, 2);
+    });
+    assert!(client.lookup("ttl.outside.example", RecordType::A).answers[0].ttl <= 7);
+    assert_none_lost(&askers, || uninstall(cluster));
 }

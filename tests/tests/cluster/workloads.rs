@@ -5,12 +5,13 @@ use std::{fs, net::IpAddr};
 use anyhow::{Context, Result, ensure};
 use nodedns_tests::{
     Libc, Namespace,
-    cluster::{Cluster, Machine, OUTSIDE_ADDRESS, images, until},
+    cluster::{Cluster, Machine, OUTSIDE_ADDRESS, images, stdout_of, until},
     workspace,
 };
 use serde_json::json;
 
 pub const LOCAL: &str = "169.254.20.10";
+pub const OUR_PODS: &str = "app.kubernetes.io/name=nodedns";
 const WEB: &str = "10.96.0.80";
 
 pub fn ip(text: &str) -> IpAddr {
@@ -158,4 +159,9 @@ pub fn clean_up(cluster: &Cluster) {
     cluster.kubectl(&format!("apply -k {}", deploy("cleanup")));
     await_rollout(cluster, "daemonset/nodedns-cleanup");
     cluster.kubectl(&format!("delete -k {}", deploy("cleanup")));
+}
+
+pub fn uninstall(cluster: &Cluster) {
+    stdout_of(cluster.command("helm").args(["uninstall", "-n", "kube-system", "nodedns"])).unwrap();
+    await_pod_count(cluster, OUR_PODS, 0);
 }
