@@ -123,6 +123,8 @@ impl Connection {
                     (closing, deadline) = (true, Instant::now() + LAST_CALL);
                 }
                 () = sleep_until(deadline), if reading && (closing || self.open == 0) => {
+                    // If it was we who were late, the query is there.
+                    let _ = self.stream.try_read_buf(&mut self.input);
                     reading = false;
                 }
                 read = self.stream.read_buf(&mut self.input), if reading && self.open < MAX_OPEN => {
