@@ -23,14 +23,17 @@ const TALLIES: &str = "nodedns_tallies";
 pub(crate) type Shape = (&'static str, usize, usize);
 
 pub(crate) fn pinned_shapes() -> impl Iterator<Item = Shape> {
+    // Each CPU takes 128 free slots of an LRU map at a time. On a large node that would leave the
+    // map so short that it evicted entries in use.
+    let hoarded = 128 * aya::util::nr_cpus().unwrap_or(1);
     let answers = SIZE_CLASSES
         .map(|class| (class.map, size_of::<AnswerHead>() + class.body_len, class.capacity));
     answers.into_iter().chain([
         (CONTROL, size_of::<Control>(), 1),
         (UNTIL, size_of::<u64>(), Until::COUNT),
         (PRIVATE, size_of::<Reach>(), MAX_PRIVATE_NAMES),
-        ("nodedns_leases", size_of::<Lease>(), MAX_LEASES),
-        ("nodedns_flows", size_of::<Detour>(), MAX_FLOWS),
+        ("nodedns_leases", size_of::<Lease>(), MAX_LEASES + hoarded),
+        ("nodedns_flows", size_of::<Detour>(), MAX_FLOWS + hoarded),
         (COUNTS, size_of::<u64>(), Outcome::ALL.len()),
         (TALLIES, size_of::<Tally>(), MAX_TALLIES),
     ])

@@ -40,8 +40,8 @@ impl Programs {
         let level = if diagnostics { Level::Debug as u8 } else { 0 };
         let mut loader = EbpfLoader::new();
         loader.btf(None).override_global(aya_log::LEVEL, &level, true);
-        for (name, ..) in pinned_shapes() {
-            loader.map_pin_path(name, layout.map(name));
+        for (name, _, capacity) in pinned_shapes() {
+            loader.map_pin_path(name, layout.map(name)).map_max_entries(name, capacity as u32);
         }
         let ebpf = loader.load(OBJECT).doing("making the maps")?;
         // aya has parsed the kernel's BTF by now, which we have no use for.
