@@ -1,10 +1,12 @@
 //! What the kernel programs on a node have done.
 
+use std::collections::BTreeSet;
+
 use hickory_proto::op::Message;
 use nodedns_abi::Outcome;
-use nodedns_datapath::{Maps, PinDir};
+use nodedns_datapath::{Hook, Maps, Method, PinDir};
 
-use crate::{Client, Namespace, eventually_some};
+use crate::{Client, Namespace, eventually, eventually_some};
 
 impl Namespace {
     /// The default pin directory.
@@ -34,9 +36,20 @@ impl Namespace {
     /// Asks until the kernel answers, and returns that reply. Nobody else may be asking.
     #[track_caller]
     pub fn kernel_hit(&self, client: &Client, query: &Message) -> Message {
+        let counts = || self.maps().counts().expect("reading the counters");
+        let ingress_programs = || {
+            let attachments = self.pins().layout().attachments();
+            BTreeSet::from_iter(attachments.into_iter().filter(|it| it.hook == Hook::Ingress))
+        };
         eventually_some(&format!("a kernel hit for {:?}", query.queries), || {
-            let (reply, is_hit) = self.watching(Outcome::Hit, || client.ask(query));
-            is_hit.then_some(reply)
+            let (attached, before) = (ingress_programs(), counts());
+            let reply = client.ask(query);
+            let after = counts();
+            if after == before && Method::of_this_kernel() == Method::Classic {
+                // The daemon attaches at a lull, and another query would put that off.
+                eventually("the link to be attached", || !ingress_programs().is_subset(&attached));
+            }
+            (after[Outcome::Hit] > before[Outcome::Hit]).then_some(reply)
         })
     }
 }

@@ -139,6 +139,7 @@ impl Root {
             /bin/busybox --install -s /bin
             mount -t devtmpfs dev /dev; mount -t proc proc /proc; mount -t sysfs sys /sys
             export NODEDNS_BINARY=/nodedns NODEDNS_TOOLS=/tools NODEDNS_EMULATED=1
+            modprobe tun; modprobe veth
             uname -sr
             /tests --color=never {args} && echo \"{PASSED}\"
             poweroff -f\n"

@@ -1,16 +1,27 @@
-//! Tells when a pod sends its first DNS query.
+//! Tells when a pod has made its first lookup.
 //!
 //! Before Linux 6.6 our programs need a `clsact` qdisc, beside which the CNI bandwidth plugin cannot
 //! add its own, and then fails the pod. Nothing announces that a pod's plugins are done, but a query
-//! proves it: containers start only afterwards.
+//! proves it: containers start only afterwards. While the qdisc is added, the kernel drops what the
+//! link should send, so that is best done when no reply is due.
+
+use std::mem::MaybeUninit;
+use std::time::Duration;
 
 use socket2::{Domain, SockFilter, Socket, Type};
 use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::time::timeout;
 
 use crate::error::{Doing, Error};
 use crate::sys;
 
-/// Starts to listen at once. Needs the capability NET_RAW.
+/// Far longer than a lookup's queries are apart, and than most replies take.
+const LULL: Duration = Duration::from_millis(250);
+/// For a pod that never stops asking.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// Starts to listen at once, and ends at the first lull after a query. Needs NET_RAW.
 pub fn first_query(link: u32, port: u16) -> Result<impl Future<Output = ()> + use<>, Error> {
     let listen = || {
         // With protocol 0 it receives nothing until it is bound, by when it has its filter.
@@ -21,15 +32,16 @@ pub fn first_query(link: u32, port: u16) -> Result<impl Future<Output = ()> + us
     };
     let socket = listen().doing("listening for a pod's first query, which takes NET_RAW")?;
     Ok(async move {
-        // The link going down is reported as an error, which is no query.
-        while let Ok(mut ready) = socket.ready(Interest::READABLE | Interest::ERROR).await {
-            match socket.get_ref().recv(&mut [std::mem::MaybeUninit::uninit()]) {
-                Ok(_) => return,
-                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => ready.clear_ready(),
-                Err(_) => {}
-            }
-        }
+        next_query(&socket).await;
+        let lull = async { while timeout(LULL, next_query(&socket)).await.is_ok() {} };
+        let _ = timeout(LONGEST_WAIT, lull).await;
     })
+}
+
+async fn next_query(socket: &AsyncFd<Socket>) {
+    let receive = |socket: &Socket| socket.recv(&mut [MaybeUninit::uninit()]);
+    // The link going down is reported once as an error, which is no query.
+    while socket.async_io(Interest::READABLE | Interest::ERROR, receive).await.is_err() {}
 }
 
 /// Classic BPF over a packet that starts at its IP header.
