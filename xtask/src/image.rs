@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use nodedns_image::Image;
+use nodedns_image::{Compression, Image};
 
 use crate::cargo::Profile;
 
@@ -22,7 +22,9 @@ pub struct Args {
 
 pub fn run(Args { name, output }: Args) -> Result<()> {
     let image = Image::nodedns(&name, &Profile::Release.nodedns()?);
-    image.write(&output).with_context(|| format!("writing {}", output.display()))?;
+    image
+        .write(&output, Compression::default())
+        .with_context(|| format!("writing {}", output.display()))?;
     let bytes = fs::metadata(&output)?.len();
     println!("{} holds {name} in {:.1} MB", output.display(), bytes as f64 / 1e6);
     ensure!(bytes < MAX_BYTES, "the image has outgrown {MAX_BYTES} bytes");

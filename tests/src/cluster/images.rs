@@ -5,7 +5,7 @@ use std::{
     process::Command,
 };
 
-use nodedns_image::Image;
+use nodedns_image::{Compression, Image};
 
 use crate::tool;
 
@@ -27,7 +27,7 @@ pub fn write(directory: &Path) -> Vec<PathBuf> {
     ];
     let write = |(index, image): (usize, &Image)| {
         let path = directory.join(format!("image-{index}.tar"));
-        image.write(&path).unwrap();
+        image.write(&path, Compression::none()).unwrap();
         path
     };
     images.iter().enumerate().map(write).collect()

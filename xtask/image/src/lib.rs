@@ -3,10 +3,12 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Write},
     path::{Path, PathBuf},
 };
 
+pub use flate2::Compression;
+use flate2::write::GzEncoder;
 use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 
@@ -46,14 +48,18 @@ impl Image {
         self
     }
 
-    pub fn write(&self, path: &Path) -> io::Result<()> {
+    pub fn write(&self, path: &Path, compression: Compression) -> io::Result<()> {
+        let files = self.layer()?;
+        let mut gzip = GzEncoder::new(Vec::new(), compression);
+        gzip.write_all(&files)?;
+
         let mut archive = tar::Builder::new(File::create(path)?);
-        let layer = add_blob(&mut archive, "layer.v1.tar", &self.layer()?)?;
+        let layer = add_blob(&mut archive, "layer.v1.tar+gzip", &gzip.finish()?)?;
         let config = json!({
             "os": "linux",
             "architecture": self.architecture,
             "config": { "Entrypoint": self.entrypoint, "Env": ["PATH=/usr/bin:/bin"] },
-            "rootfs": { "type": "layers", "diff_ids": [layer["digest"]] },
+            "rootfs": { "type": "layers", "diff_ids": [format!("sha256:{}", sha256(&files))] },
         });
         let config = add_blob(&mut archive, "config.v1+json", config.to_string().as_bytes())?;
         let manifest = json!({
@@ -90,7 +96,7 @@ impl Image {
 
 /// Stores `bytes` under their digest, and returns their descriptor.
 fn add_blob(archive: &mut tar::Builder<File>, kind: &str, bytes: &[u8]) -> io::Result<Value> {
-    let hash = hex::encode(digest(&SHA256, bytes));
+    let hash = sha256(bytes);
     add_file(archive, format!("blobs/sha256/{hash}"), 0o644, bytes)?;
     Ok(json!({
         "mediaType": format!("application/vnd.oci.image.{kind}"),
@@ -99,8 +105,12 @@ fn add_blob(archive: &mut tar::Builder<File>, kind: &str, bytes: &[u8]) -> io::R
     }))
 }
 
+fn sha256(bytes: &[u8]) -> String {
+    hex::encode(digest(&SHA256, bytes))
+}
+
 fn add_file(
-    archive: &mut tar::Builder<impl io::Write>,
+    archive: &mut tar::Builder<impl Write>,
     path: impl AsRef<Path>,
     mode: u32,
     bytes: &[u8],
