@@ -55,7 +55,7 @@ impl Site {
             health_port: 8080,
             interface: Some("nodelocaldns".into()),
             rules: true,
-            serve_outside: false,
+            chosen_links: Vec::new(),
             skip_teardown: false,
             sync_interval: Duration::from_secs(60),
         };

@@ -96,7 +96,7 @@ fn plan(settings: &Settings) -> Plan {
         health_port: node.health_port,
         interface: node.setup_interface.then(|| node.interface.clone()),
         rules: node.setup_rules,
-        serve_outside: !settings.datapath.interfaces.is_empty(),
+        chosen_links: settings.datapath.interfaces.clone(),
         skip_teardown: node.skip_teardown,
         sync_interval: node.sync_interval,
     }

@@ -31,11 +31,11 @@ pub async fn run(Args { pin_dir, etc_hosts }: Args) -> Result<()> {
     if pins.is_on_bpffs() {
         retire(&pins, GRACE).await?;
         pins.remove()?;
-        nodedns_agent::admin::remove_sockets(&pin_dir)?;
         println!("removed the eBPF programs and maps");
     } else {
         println!("{} is not on a bpffs, so eBPF programs stay as they are", pin_dir.display());
     }
+    nodedns_agent::admin::remove_sockets(&pin_dir)?;
     nodedns_host::network::cleanup()?;
     println!("removed the link, the addresses and the rules");
     if let Some(path) = etc_hosts {

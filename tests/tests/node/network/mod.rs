@@ -16,7 +16,7 @@ fn plan(addresses: Pair) -> Plan {
         health_port: 8080,
         interface: Some("nodelocaldns".into()),
         rules: true,
-        serve_outside: false,
+        chosen_links: Vec::new(),
         skip_teardown: false,
         sync_interval: Duration::from_millis(100),
     }
@@ -110,7 +110,7 @@ fn other_machines_get_no_answer_by_default() {
         "route add default via {}\nroute add default via {}",
         outsider.ip.v4, outsider.ip.v6
     ));
-    let (keeper, _) = keep(&node, plan(LOCAL));
+    let (keeper, _) = keep(&node, Plan { chosen_links: vec!["veth*".into()], ..plan(LOCAL) });
     let server = serve(&node, LOCAL);
 
     assert!(LOCAL.both().into_iter().all(|ip| is_silent(&outsider, ip)));
@@ -119,7 +119,7 @@ fn other_machines_get_no_answer_by_default() {
     assert_answers(&node, LOCAL);
 
     drop(keeper);
-    let _keeper = keep(&node, Plan { serve_outside: true, ..plan(LOCAL) });
+    let _keeper = keep(&node, Plan { chosen_links: vec!["eth*".into()], ..plan(LOCAL) });
     eventually("the first table goes", || !node.nft("list ruleset").contains("drop"));
     assert_answers(&outsider, LOCAL);
 }

@@ -18,6 +18,6 @@ pub use client::{Connection, Error};
 pub use pattern::Pattern;
 pub use protocol::*;
 pub(crate) use server::serve;
-pub use socket::{DIRECTORY as SOCKET_DIRECTORY, remove_dead as remove_sockets};
+pub use socket::{DIRECTORY as SOCKET_DIRECTORY, clean_up as remove_sockets};
 pub use status::outcomes_since;
 pub(crate) use tap::Tap;

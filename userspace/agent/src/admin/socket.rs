@@ -38,8 +38,15 @@ pub fn connect(pin_dir: &Path) -> io::Result<impl Iterator<Item = io::Result<Uni
     Ok(connections.filter(|connection| !connection.as_ref().is_err_and(is_dead)))
 }
 
+/// Removes what daemons have left, and the directory unless it is in use or a mount.
+pub fn clean_up(pin_dir: &Path) -> io::Result<()> {
+    remove_dead(pin_dir)?;
+    _ = fs::remove_dir(DIRECTORY);
+    Ok(())
+}
+
 /// Removes the sockets that killed daemons have left.
-pub fn remove_dead(pin_dir: &Path) -> io::Result<()> {
+fn remove_dead(pin_dir: &Path) -> io::Result<()> {
     for path in sockets(pin_dir)? {
         if UnixStream::connect(&path).is_err_and(|error| is_dead(&error)) {
             _ = fs::remove_file(path);

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use nodedns_abi::{Replay, SIZE_CLASSES, Variant};
 use nodedns_datapath::Answers;
 
-/// How many answers in use are passed over before one goes all the same, to bound a query's wait.
-const MAX_SPARED: usize = 8;
+/// How many answers are looked at to evict one, which bounds a query's wait.
+const EVICTION_SAMPLE: usize = 8;
 
 #[derive(Default)]
 pub struct Index {
@@ -18,8 +18,6 @@ pub struct Index {
 struct Slot {
     stored_at: u64,
     fresh_ms: u32,
-    /// The low bits of its hits when eviction last looked at it.
-    seen_hits: u16,
     class: u8,
     /// One of the local names' answers, which are never evicted.
     is_permanent: bool,
@@ -82,7 +80,7 @@ impl Index {
     pub fn note(&mut self, key: u64, class: usize, replay: &Replay, is_permanent: bool) {
         self.forget(key);
         let Replay { stored_at, fresh_ms, .. } = *replay;
-        let slot = Slot { stored_at, fresh_ms, seen_hits: 0, class: class as u8, is_permanent };
+        let slot = Slot { stored_at, fresh_ms, class: class as u8, is_permanent };
         self.slots.insert(key, slot);
         self.classes[class].len += 1;
         self.classes[class].permanent += usize::from(is_permanent);
@@ -122,24 +120,34 @@ impl Index {
         Some(slot.class.into())
     }
 
-    /// Deletes an answer that the kernel has not served since the hand last passed it.
+    /// Deletes the next answer that has had no hit, or else the least hit of a few.
     fn evict(&mut self, answers: &Answers, class: usize) {
+        let mut coldest = None;
+        for _ in 0..EVICTION_SAMPLE {
+            let Some(key) = self.next_candidate(class) else { break };
+            let hits = answers.head(class, key).map_or(0, |head| head.hits);
+            coldest = coldest.into_iter().chain([(hits, key)]).min();
+            if hits == 0 {
+                break;
+            }
+        }
+        if let Some((_, key)) = coldest {
+            self.delete(answers, key);
+        }
+    }
+
+    /// An answer that is new in this round is safe until the next.
+    fn next_candidate(&mut self, class: usize) -> Option<u64> {
         let is_candidate = |slot: &Slot| usize::from(slot.class) == class && !slot.is_permanent;
-        let mut spared = 0;
+        let hand = &mut self.classes[class].hand;
         loop {
-            let hand = &mut self.classes[class].hand;
             if hand.is_empty() {
                 hand.extend(self.slots.iter().filter(|(_, s)| is_candidate(s)).map(|(key, _)| key));
             }
-            let Some(key) = hand.pop() else { return };
-            let Some(slot) = self.slots.get_mut(&key).filter(|slot| is_candidate(slot)) else {
-                continue;
-            };
-            let hits = answers.head(class, key).map_or(slot.seen_hits, |head| head.hits as u16);
-            if std::mem::replace(&mut slot.seen_hits, hits) == hits || spared == MAX_SPARED {
-                return self.delete(answers, key);
+            let key = hand.pop()?;
+            if self.slots.get(&key).is_some_and(is_candidate) {
+                return Some(key);
             }
-            spared += 1;
         }
     }
 }

@@ -12,6 +12,7 @@ use rtnetlink::packet_route::link::{InfoKind, LinkAttribute, LinkInfo, LinkMessa
 use rtnetlink::packet_route::route::{RouteAttribute, RouteMessage};
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use rtnetlink::sys::protocols::NETLINK_ROUTE;
+use wildmatch::WildMatch;
 
 use super::netlink::{Netlink, unless};
 use super::{Error, Part, Plan, failed};
@@ -107,9 +108,9 @@ impl Links {
     }
 
     /// The indexes of the links by which other machines reach the node: those of its default
-    /// routes. Left out are a bridge, which may carry pods too, and a link that itself has one of
-    /// the `served` addresses, which the operator then means to serve.
-    pub fn uplinks(&mut self, served: &[IpAddr]) -> Result<Vec<u32>, Error> {
+    /// routes. Left out are a bridge, which may carry pods too, and those that the operator means
+    /// to serve: one that has a `served` address, or a name among the `chosen` globs.
+    pub fn uplinks(&mut self, served: &[IpAddr], chosen: &[String]) -> Result<Vec<u32>, Error> {
         let mut find = || {
             let mut uplinks = Vec::new();
             for ip in FAR_AWAY {
@@ -121,7 +122,11 @@ impl Links {
                 };
                 let is_loopback = index == 1;
                 let serves = self.addresses(index)?.iter().any(|(ip, _)| served.contains(ip));
-                if !(is_switch || is_loopback || serves || uplinks.contains(&index)) {
+                let is_chosen = link.attributes.iter().any(|attribute| {
+                    matches!(attribute, LinkAttribute::IfName(name)
+                        if chosen.iter().any(|glob| WildMatch::new(glob).matches(name)))
+                });
+                if !(is_switch || is_loopback || serves || is_chosen || uplinks.contains(&index)) {
                     uplinks.push(index);
                 }
             }

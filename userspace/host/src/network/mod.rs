@@ -39,9 +39,9 @@ pub struct Plan {
     pub interface: Option<String>,
     /// Whether to touch netfilter.
     pub rules: bool,
-    /// Whether to answer queries that come in by the link of the default route: true only where the
-    /// operator has chosen the links, with `--interface`.
-    pub serve_outside: bool,
+    /// Globs from `--interface`. Queries that come in by the link of a default route are answered
+    /// only if it is among them.
+    pub chosen_links: Vec<String>,
     /// Whether a stop leaves even Service addresses in place.
     pub skip_teardown: bool,
     /// The longest time between checks.
@@ -162,11 +162,7 @@ impl Network {
     }
 
     fn write_table(&mut self) -> Result<(), Error> {
-        let uplinks = if self.plan.serve_outside {
-            Vec::new()
-        } else {
-            self.links.uplinks(&self.plan.addresses)?
-        };
+        let uplinks = self.links.uplinks(&self.plan.addresses, &self.plan.chosen_links)?;
         let written = self.table.write(&self.plan, &uplinks, self.draining);
         written.map_err(failed(Part::Rule, "keep DNS out of conntrack with nftables"))
     }
@@ -216,7 +212,7 @@ impl Keeper {
 
 /// The indexes of the links by which other machines reach a node that serves these addresses.
 pub fn uplinks(served: &[IpAddr]) -> Result<Vec<u32>, Error> {
-    Links::open()?.uplinks(served)
+    Links::open()?.uplinks(served, &[])
 }
 
 /// Removes every link, address and rule that daemons have left, whatever their flags were. An
