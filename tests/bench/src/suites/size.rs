@@ -123,7 +123,7 @@ pub fn scale(_: &Options, section: &mut Section) {
         let costs = sizes.map(|size| {
             let [seconds, mib] = measure(size);
             section.ours(format!("{size} {what}, seconds"), seconds);
-            section.ours(format!("{size} {what}, MiB"), mib);
+            section.ours(format!("{size} {what}, MiB above idle"), mib);
             [seconds, mib].map(|cost| cost / f64::from(size))
         });
         for (i, cost) in ["time", "memory"].into_iter().enumerate() {
@@ -139,10 +139,10 @@ fn cache_names(count: u32) -> [f64; 2] {
     let site = Site::new(LONG_TTL);
     site.node.write("/etc/Corefile", corefile(site.upstream.ip.v4, 2_000_000, LONG_TTL));
     let daemon = site.start(Server::Nodedns, "--conf /etc/Corefile");
-    let start = Instant::now();
+    let (idle, start) = (site.memory(&daemon, "VmRSS"), Instant::now());
     let tally = Load::of(Names::New).ask(&site.pod, count);
     assert!(tally.percent_lost() < 0.1, "{} of {count} names went unanswered", tally.lost());
-    [start.elapsed().as_secs_f64(), site.memory(&daemon, "VmRSS")]
+    [start.elapsed().as_secs_f64(), site.memory(&daemon, "VmRSS") - idle]
 }
 
 /// From the file's change until its last entry is served.
@@ -156,10 +156,11 @@ fn load_hosts(count: u32) -> [f64; 2] {
     let entry = |number| format!("- domain: {}\n  ip: 192.0.2.1\n", name(number));
     site.node.write("/etc/hosts.d/next", String::from_iter((1..=count).map(entry)));
 
+    let idle = site.memory(&daemon, "VmRSS");
     let (client, start) = (site.pod.client(LOCAL.v4), Instant::now());
     let [next, current] =
         ["next", "hosts.yaml"].map(|file| site.node.path("/etc/hosts.d").join(file));
     fs::rename(next, current).expect("replacing the file");
     daemon.wait_until("the last entry is served", || !client.resolve(&name(count)).is_empty());
-    [start.elapsed().as_secs_f64(), site.memory(&daemon, "VmRSS")]
+    [start.elapsed().as_secs_f64(), site.memory(&daemon, "VmRSS") - idle]
 }
