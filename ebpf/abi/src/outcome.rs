@@ -41,7 +41,7 @@ outcomes! {
     Unusual = "unusual",
     /// The operator has turned kernel answers off.
     Paused = "paused",
-    /// For an intercepted address, which kube-proxy serves while the daemon is down.
+    /// Cached, but for an intercepted address, which kube-proxy serves while the daemon is down.
     DaemonDown = "daemon_down",
     /// Another server has bound the address.
     OtherServer = "other_server",

@@ -30,7 +30,7 @@ pub struct Lease {
 
 pub const MAX_FLOWS: usize = 8192;
 
-/// The key of the map `nodedns_flows`: a query or connection whose destination was rewritten.
+/// The key of the map `nodedns_flows`: a query or connection whose reply needs looking at.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Flow {

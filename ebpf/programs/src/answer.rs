@@ -3,7 +3,7 @@
 use core::ptr::read_volatile;
 
 use nodedns_abi::{
-    Answer, AnswerHead, Digest, MAX_BODY_LEN, MAX_RECORDS, Outcome, SIZE_CLASSES,
+    Answer, AnswerHead, Digest, Label, MAX_BODY_LEN, MAX_RECORDS, Outcome, SIZE_CLASSES,
     dns::{self, HEADER_LEN},
     lower_case,
 };
@@ -115,6 +115,12 @@ impl Reply {
         let tail = usize::from(rotation.count) * usize::from(rotation.record_len) - head;
         hook.store(payload + start, self.buffer.span(Self::MESSAGE + start + head, tail))?;
         hook.store(payload + start + tail, self.buffer.span(Self::MESSAGE + start, head))
+    }
+
+    /// Whether cluster DNS would not know this answer.
+    #[inline(always)]
+    pub fn is_local(&self) -> bool {
+        self.replay.label.flags & Label::LOCAL != 0
     }
 
     #[inline(always)]

@@ -23,7 +23,10 @@ pub enum Route {
     Daemon,
     WhileStalled,
     WhileGone,
-    Untouched,
+    /// The daemon is down, and the query goes on as it is: to kube-proxy, or to nobody.
+    AsAddressed,
+    /// Another server has the address, or the client is on this node's own network.
+    NotOurs,
 }
 
 impl Route {
@@ -33,7 +36,7 @@ impl Route {
             Self::Daemon => scratch.address.while_alive,
             Self::WhileStalled => scratch.address.while_stalled,
             Self::WhileGone => scratch.address.while_gone,
-            Self::Untouched => scratch.address.ip,
+            Self::AsAddressed | Self::NotOurs => scratch.address.ip,
         }
     }
 }
@@ -44,12 +47,15 @@ pub fn route(hook: impl Hook, scratch: &Scratch) -> Route {
         Listener::Daemon if maps::lasts(Until::Alive, scratch.now) => Route::Daemon,
         Listener::Daemon => Route::WhileStalled,
         Listener::Nobody => Route::WhileGone,
-        Listener::Other => return Route::Untouched,
+        Listener::Other => return Route::NotOurs,
     };
-    let is_detour = route.target(scratch) != scratch.address.ip;
-    // A packet on loopback has been routed already, so a new destination would not move it.
-    let is_useful = if is_detour { scratch.frame.link != LOOPBACK } else { route == Route::Daemon };
-    if is_useful { route } else { Route::Untouched }
+    match (route.target(scratch) != scratch.address.ip, route) {
+        (false, Route::Daemon) => route,
+        // A packet on loopback has been routed already, so a new destination would not move it.
+        _ if scratch.frame.link == LOOPBACK => Route::NotOurs,
+        (false, _) => Route::AsAddressed,
+        (true, _) => route,
+    }
 }
 
 /// Who has bound the daemon's address. Its UDP socket speaks for its TCP listener too.

@@ -1,7 +1,7 @@
 //! Sending a query to another address than its client asked, and hiding that from the client:
 //! to cluster DNS while the daemon is down, or to the daemon in an intercepted Service's place.
 
-use nodedns_abi::{Detour, Flow, Ip, Outcome};
+use nodedns_abi::{Detour, Flow, Ip, Outcome, SOCKET_MARK};
 
 use crate::{
     checksum::Sum,
@@ -43,13 +43,18 @@ pub fn divert(hook: Tc, scratch: &mut Scratch) -> Option<()> {
     }
     let route = daemon::route(hook, scratch);
     let (asked, target) = (frame.destination, route.target(scratch));
-    if target == asked {
+    // Such a query is left as it is, but its reply may have to be withheld.
+    let is_watched = route == Route::AsAddressed && private::any();
+    if target == asked && !is_watched {
         forget(hook, scratch);
         return None;
     }
     let pending = known.map_or(0, |detour| detour.pending) + 1;
     let failover = route != Route::Daemon;
     FLOWS.insert(flow, Detour { asked, target, pending, failover: failover.into() }, 0).ok()?;
+    if is_watched {
+        return None;
+    }
     count(if failover { Outcome::FailedOver } else { Outcome::Intercepted });
     rewrite(hook, frame, End::Destination, &target)
 }
@@ -89,13 +94,16 @@ pub fn restore(hook: Tc, scratch: &mut Scratch) -> bool {
     if frame.headers.form == Form::FirstFragment {
         let _ = FLOWS.insert(fragments(frame), detour, 0);
     }
-    if rewrite(hook, frame, End::Source, &detour.asked).is_none() {
-        return false;
+    if detour.asked != detour.target {
+        if rewrite(hook, frame, End::Source, &detour.asked).is_none() {
+            return false;
+        }
+        frame.source = detour.asked;
+        count(Outcome::Restored);
     }
-    frame.source = detour.asked;
-    count(Outcome::Restored);
 
-    let from_cluster_dns = detour.failover != 0;
+    // A stalled daemon may yet answer a query that went on as addressed.
+    let from_cluster_dns = detour.failover != 0 && hook.mark() != SOCKET_MARK;
     if from_cluster_dns {
         private::withhold(hook, scratch);
     }

@@ -1,7 +1,7 @@
 //! The way of a cache hit, for TC and XDP, IPv4 and IPv6.
 
 use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
-use nodedns_abi::{AnswerHead, Label, Outcome, Until, dns};
+use nodedns_abi::{AnswerHead, Outcome, Until, dns};
 
 use crate::{
     daemon::{self, Listener, Route},
@@ -52,7 +52,7 @@ fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<*mut AnswerHead, O
     scratch.query.parse(scratch.address.scope)?;
     let lease = lease::of_sender(scratch).ok_or(Outcome::NotAdmitted)?;
 
-    let Scratch { now, frame, query, reply, .. } = scratch;
+    let Scratch { now, frame, address, query, reply, .. } = scratch;
     query.derive_key(maps::CONTROL.get(0).ok_or(Outcome::KernelError)?.seed);
     let answer = reply.fetch(query.key)?;
     if !reply.echo_question(query) {
@@ -60,6 +60,10 @@ fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<*mut AnswerHead, O
     }
     if !reply.replay.is_fresh(*now) {
         return Err(Outcome::Expired);
+    }
+    // An intercepted Service has its queries back while the daemon is down, if it knows the answers.
+    if address.while_alive != address.ip && !reply.is_local() && !maps::lasts(Until::Alive, *now) {
+        return Err(Outcome::DaemonDown);
     }
     reply.count_down(*now);
     reply.address_to(query);
@@ -88,13 +92,9 @@ fn may_answer(hook: impl Hook, scratch: &Scratch) -> Result<(), Outcome> {
         Form::Whole => {}
     }
     // A fresh heartbeat vouches for the socket, and spares a hit the lookup.
-    if !maps::lasts(Until::Alive, scratch.now) {
-        if scratch.address.while_alive != scratch.address.ip {
-            return Err(Outcome::DaemonDown);
-        }
-        if daemon::listener(hook, scratch) == Listener::Other {
-            return Err(Outcome::OtherServer);
-        }
+    if !maps::lasts(Until::Alive, scratch.now) && daemon::listener(hook, scratch) == Listener::Other
+    {
+        return Err(Outcome::OtherServer);
     }
     if maps::lasts(Until::Paused, scratch.now) { Err(Outcome::Paused) } else { Ok(()) }
 }
@@ -104,9 +104,7 @@ fn may_answer(hook: impl Hook, scratch: &Scratch) -> Result<(), Outcome> {
 fn would_be_answered(hook: impl Hook, scratch: &Scratch) -> bool {
     match daemon::route(hook, scratch) {
         Route::Daemon => true,
-        Route::WhileStalled | Route::WhileGone => {
-            scratch.reply.replay.label.flags & Label::LOCAL == 0
-        }
-        Route::Untouched => false,
+        Route::WhileStalled | Route::WhileGone => !scratch.reply.is_local(),
+        Route::AsAddressed | Route::NotOurs => false,
     }
 }

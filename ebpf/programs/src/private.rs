@@ -28,9 +28,14 @@ const TCP_DATA_OFFSET: usize = 12;
 const QUESTION_ALONE: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 0]);
 
 #[inline(always)]
+pub fn any() -> bool {
+    maps::CONTROL.get(0).is_some_and(|control| control.has_private_names != 0)
+}
+
+#[inline(always)]
 pub fn withhold(hook: Tc, scratch: &mut Scratch) {
     let headers = scratch.frame.headers;
-    if headers.has_ports() && maps::CONTROL.get(0).is_some_and(|c| c.has_private_names != 0) {
+    if headers.has_ports() && any() {
         if headers.protocol == TCP {
             fail_segment(hook, scratch);
         } else {

@@ -13,22 +13,11 @@ fn assert_withheld(site: &Site, private: &[(&str, RecordType)]) {
             assert_eq!(client.resolve(name), [addresses_of(name).v4]);
         }
         for &(name, kind) in private {
-            let reply = client.lookup(name, kind);
-            assert_eq!(
-                (reply.metadata.response_code, records(&reply)),
-                (ResponseCode::ServFail, vec![]),
-                "{name}"
-            );
-            let over_tcp = site
-                .pod
-                .connect(Transport::Tcp, (server, 53).into())
-                .and_then(|it| it.try_ask(&query(name, kind)));
-            assert!(
-                over_tcp
-                    .as_ref()
-                    .map_or(true, |it| it.metadata.response_code == ResponseCode::ServFail),
-                "{name}: {over_tcp:?}"
-            );
+            for client in [&client, &site.pod.tcp_client(server)] {
+                let reply = client.lookup(name, kind);
+                let outcome = (reply.metadata.response_code, records(&reply));
+                assert_eq!(outcome, (ResponseCode::ServFail, vec![]), "{name}");
+            }
         }
     }
 }

@@ -38,6 +38,38 @@ fn under_nftables() {
     is_served_by_the_node_while_the_daemon_runs(&cluster, &Family::BOTH);
 }
 
+#[test]
+fn names_that_only_the_node_knows_get_no_false_answer_from_the_service() {
+    let serves = [format!("--intercept {}", KUBE_DNS.v4), format!("--localip {}", KUBE_DNS.v4)];
+    for flags in serves {
+        let cluster = Cluster::new(Layout::Ptp);
+        let Cluster { node, pod, upstream } = &cluster;
+        node.write("/etc/hosts.yaml", "- {domain: registry.example, ip: 10.0.0.2}");
+        let hosts = "--hosts /etc/hosts.yaml --domain-alias old.example";
+        let mut command = node.nodedns(&format!(
+            "run --localip {LOCAL} --cluster-dns {} {hosts} {flags}",
+            upstream.ip
+        ));
+        command.env("KUBE_DNS_SERVICE_HOST", KUBE_DNS.v4.to_string());
+        let daemon = Daemon::start(command);
+        admitted(node, pod, KUBE_DNS.v4);
+        daemon.kill();
+        cluster.wait_for_heartbeat(false);
+
+        let (udp, tcp) = (pod.client(KUBE_DNS.v4), pod.tcp_client(KUBE_DNS.v4));
+        for client in [&udp, &tcp] {
+            assert!(cluster.asks_directly(client));
+            let reply = client.lookup("web.svc.old.example.", RecordType::A);
+            assert_eq!(
+                (reply.metadata.response_code, reply.answers),
+                (ResponseCode::ServFail, vec![])
+            );
+        }
+        assert_eq!(udp.resolve("registry.example.")[0].to_string(), "10.0.0.2");
+        assert_eq!(node.outcomes(Outcome::FailedOver), 0);
+    }
+}
+
 fn without_service() -> Cluster {
     let node = Node::new();
     let (upstream, pod) = (node.upstream(), node.pod());
