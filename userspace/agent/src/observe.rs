@@ -2,7 +2,7 @@
 //! all start here. It is on the path of every hit, so it must neither block nor contend.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use nodedns_abi::Event;
 use nodedns_host::network;
@@ -42,6 +42,8 @@ pub struct Observers {
     pub(crate) metrics: Metrics,
     pub(crate) log: Arc<QueryLog>,
     pub(crate) tap: Arc<Tap>,
+    /// Queries of a flood that got no reply at all.
+    pub(crate) ignored: AtomicU64,
     /// Whether the daemon has been told to stop.
     pub(crate) stopping: AtomicBool,
 }
@@ -49,7 +51,13 @@ pub struct Observers {
 impl Observers {
     pub(crate) fn new(kernel: &Kernel) -> Self {
         let log = QueryLog::new(kernel.clone()).into();
-        Self { metrics: Metrics::new(kernel), log, tap: Arc::default(), stopping: false.into() }
+        Self {
+            metrics: Metrics::new(kernel),
+            log,
+            tap: Arc::default(),
+            ignored: 0.into(),
+            stopping: false.into(),
+        }
     }
 
     /// Called once on each query thread.

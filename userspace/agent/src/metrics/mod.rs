@@ -91,7 +91,7 @@ impl Metrics {
         upstreams::add_health(&mut page, &generation.upstreams);
         kernel::add(&mut page, daemon.kernel(), &generation.resolver, &self.baseline);
         node::add_settings(&mut page, &generation.resolver);
-        node::add_process(&mut page, PANICS.load(Relaxed), daemon.observers().log.dropped());
+        node::add_process(&mut page, PANICS.load(Relaxed), daemon.observers());
         lock(&self.incidents).add(&mut page, generation.settings());
         page.render()
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::Ordering;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::time::{ClockId, clock_gettime};
@@ -12,6 +13,7 @@ use nodedns_resolver::{Resolver, Zone};
 use super::counts::Site;
 use super::histogram::Histogram;
 use super::page::{Family, Page};
+use crate::observe::Observers;
 use crate::reload::Faults;
 
 const BUILD: Family = ("coredns_build_info", "The version of nodedns.");
@@ -34,6 +36,8 @@ const ETC_HOSTS_FAILURES: Family =
     ("nodedns_etc_hosts_failures", "Failed updates of the node's hosts file.");
 const LOG_DROPS: Family =
     ("nodedns_log_lines_dropped", "Query log lines that found the queue full.");
+const IGNORED: Family =
+    ("nodedns_queries_ignored", "Misses past a client's share that came too fast to refuse.");
 pub const RESTORED: Family =
     ("nodedns_restored", "Parts of our set-up that were removed and put back.");
 const CPU: Family = ("process_cpu_seconds", "The CPU time of the daemon, without kernel hits.");
@@ -169,11 +173,12 @@ fn plugins(server: &Server, settings: &Settings) -> impl Iterator<Item = &'stati
     plugins.into_iter().filter_map(|(name, is_used)| is_used.then_some(name))
 }
 
-pub fn add_process(page: &mut Page, panics: u64, dropped_lines: u64) {
+pub fn add_process(page: &mut Page, panics: u64, observers: &Observers) {
     let version = env!("CARGO_PKG_VERSION");
     page.gauge(BUILD, &[("version", &version), ("revision", &"nodedns"), ("goversion", &"")], 1.0);
     page.counter(PANICS, &[], panics);
-    page.counter(LOG_DROPS, &[], dropped_lines);
+    page.counter(LOG_DROPS, &[], observers.log.dropped());
+    page.counter(IGNORED, &[], observers.ignored.load(Ordering::Relaxed));
     if let Ok(time) = clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID) {
         page.seconds_counter(CPU, std::time::Duration::from(time).as_secs_f64());
     }

@@ -3,6 +3,7 @@
 //! A hit is served where it is read, with no task and no allocation. A miss gets a task.
 
 mod batch;
+mod refusals;
 mod serve;
 mod site;
 mod tcp;
@@ -19,6 +20,7 @@ use nodedns_resolver::Recent;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::{JoinSet, LocalSet};
 
+use self::refusals::Refusals;
 use self::site::Site;
 use crate::Generation;
 use crate::kernel::Kernel;
@@ -67,6 +69,7 @@ struct Worker {
     recent: RefCell<Recent>,
     observer: RefCell<Observer>,
     pools: Pools,
+    refusals: Refusals,
     /// Counts replies, to rotate address records by.
     turn: Cell<u32>,
 }
@@ -81,6 +84,7 @@ pub(crate) fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<mpsc::Sende
             recent: RefCell::default(),
             observer: shared.observers.for_thread().into(),
             pools: Pools::default(),
+            refusals: Refusals::default(),
             turn: 0.into(),
             shared,
         });

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nodedns_abi::{Event, MILLISECOND};
 use nodedns_resolver::{Answer, Asker, Failure, Outcome, Query, Question, Step, Style, Zone};
@@ -28,7 +29,7 @@ pub(super) struct Miss {
 }
 
 impl Worker {
-    /// Appends the reply to `out` if it can be made at once, or nothing if `message` deserves none.
+    /// Appends the reply to `out` if it can be made at once, or nothing if `message` gets none.
     /// Otherwise gives the miss, for [`Self::pursue`].
     pub(super) fn serve(
         self: &Rc<Self>,
@@ -56,6 +57,11 @@ impl Worker {
                     return Some(Rc::new(Miss { view, query, asker, received: now, _place }));
                 }
                 refused = resolver.settle(zone, question, Err(Failure::Overloaded), now);
+                if matches!(refused, Outcome::Failed(_)) && !asker.tcp && !self.refusals.allow(now)
+                {
+                    self.shared.observers.ignored.fetch_add(1, Relaxed);
+                    return None;
+                }
                 refused.as_ref()
             }
         };

@@ -6,6 +6,7 @@ use std::net::UdpSocket;
 use std::rc::Rc;
 use std::time::Duration;
 
+use nodedns_abi::MILLISECOND;
 use nodedns_resolver::Asker;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -15,9 +16,9 @@ use super::batch::{BATCH, Inbox, Outbox};
 use super::site::Site;
 use crate::{clock, sockets};
 
-/// How many full batches are read before other tasks get a turn. Reading comes first, so that under
-/// a flood it is we who choose whom to refuse, and not the socket's queue that drops at random.
-const BURST: usize = 128;
+/// How long a queue is read before other tasks get a turn: long enough to empty a full one. So
+/// under a flood it is we who choose whom to refuse, and not its queue that drops at random.
+const BURST: u64 = 50 * MILLISECOND;
 /// For datagrams that the kernel had already picked this socket for when it was closed to new ones.
 const LINGER: Duration = Duration::from_millis(20);
 
@@ -74,8 +75,9 @@ impl Listener {
     fn serve_burst(self: &Rc<Self>, worker: &Rc<Worker>, inbox: &mut Inbox) -> io::Result<bool> {
         let (socket, view) = (self.socket.get_ref(), self.site.view());
         let mut outbox = self.outbox.borrow_mut();
-        for _ in 0..BURST {
-            let now = clock::now();
+        let mut now = clock::now();
+        let end = now + BURST;
+        while now < end {
             let received = inbox.receive(socket, |message, route| {
                 let asker = Asker { client: route.client, listener: self.site.address, tcp: false };
                 let miss = outbox
@@ -93,6 +95,7 @@ impl Listener {
             if received < BATCH {
                 return Ok(false);
             }
+            now = clock::now();
         }
         Ok(true)
     }
