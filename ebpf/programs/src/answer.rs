@@ -2,8 +2,9 @@
 
 use core::ptr::read_volatile;
 
+use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use nodedns_abi::{
-    Answer, AnswerHead, Digest, Label, MAX_BODY_LEN, MAX_RECORDS, Outcome, SIZE_CLASSES,
+    Answer, Digest, HIT_SAMPLE, Label, MAX_BODY_LEN, MAX_RECORDS, Outcome, SIZE_CLASSES,
     dns::{self, HEADER_LEN},
     lower_case,
 };
@@ -19,23 +20,48 @@ use crate::{
 const NAME: usize = Reply::MESSAGE + HEADER_LEN;
 
 impl Reply {
-    /// Copies the answer under `key`. The pointer is for its counters; nothing else behind it can
-    /// be trusted, since the daemon may replace it at any moment.
-    #[inline(always)]
-    pub fn fetch(&mut self, key: u64) -> Result<*mut AnswerHead, Outcome> {
-        let (head, whole) = if let Some(answer) = maps::ANSWERS_S.get_ptr_mut(key) {
-            (answer.cast(), self.copy(key, answer))
-        } else if let Some(answer) = maps::ANSWERS_M.get_ptr_mut(key) {
-            (answer.cast(), self.copy(key, answer))
-        } else if let Some(answer) = maps::ANSWERS_L.get_ptr_mut(key) {
-            (answer.cast(), self.copy(key, answer))
-        } else if let Some(answer) = maps::ANSWERS_XL.get_ptr_mut(key) {
-            (answer.cast(), self.copy(key, answer))
-        } else {
-            return Err(Outcome::Miss);
-        };
+    /// Copies the answer under `key`, and counts a hit on it.
+    #[inline(never)]
+    pub fn fetch(&mut self, key: u64, now: u64) -> Result<(), Outcome> {
         const { assert!(SIZE_CLASSES.len() == 4) };
-        if whole { Ok(head) } else { Err(Outcome::Replaced) }
+        if let Some(answer) = maps::ANSWERS_S.get_ptr_mut(key) {
+            self.take(key, answer, now)
+        } else if let Some(answer) = maps::ANSWERS_M.get_ptr_mut(key) {
+            self.take(key, answer, now)
+        } else if let Some(answer) = maps::ANSWERS_L.get_ptr_mut(key) {
+            self.take(key, answer, now)
+        } else if let Some(answer) = maps::ANSWERS_XL.get_ptr_mut(key) {
+            self.take(key, answer, now)
+        } else {
+            Err(Outcome::Miss)
+        }
+    }
+
+    /// The daemon may replace the answer at any moment, so only the copy can be trusted. Should
+    /// that happen after it, the worst is that another name gains a hit or misses an early refresh.
+    #[inline(always)]
+    fn take<const BODY: usize>(
+        &mut self,
+        key: u64,
+        answer: *mut Answer<BODY>,
+        now: u64,
+    ) -> Result<(), Outcome> {
+        if !self.copy(key, answer) {
+            return Err(Outcome::Replaced);
+        }
+        // SAFETY: the helper takes no argument, and a map's value is valid until the program ends.
+        let (random, head) = unsafe { (bpf_get_prandom_u32(), &mut (*answer).head) };
+        if head.hits < HIT_SAMPLE {
+            head.hits += 1;
+        } else if random.is_multiple_of(HIT_SAMPLE) {
+            head.hits = head.hits.saturating_add(HIT_SAMPLE);
+        }
+        self.wants_refresh = self.replay.wants_refresh(now) && head.refresh_asked == 0;
+        if self.wants_refresh {
+            head.refresh_asked = 1;
+        }
+        (self.hits, self.turn) = (head.hits, random / HIT_SAMPLE);
+        Ok(())
     }
 
     /// Returns whether the seal holds over the very words that were copied.
@@ -104,9 +130,9 @@ impl Reply {
     /// Rotates the address records of the reply already written at `payload`. They move by an even
     /// number of bytes, which leaves the checksum as it is.
     #[inline(never)]
-    pub fn rotate(&mut self, hook: impl Hook, payload: usize, turn: u32) -> Option<()> {
+    pub fn rotate(&mut self, hook: impl Hook, payload: usize) -> Option<()> {
         let rotation = self.replay.rotation;
-        let first = turn.checked_rem(rotation.count.into()).unwrap_or(0) as usize;
+        let first = self.turn.checked_rem(rotation.count.into()).unwrap_or(0) as usize;
         if first == 0 {
             return Some(());
         }

@@ -1,7 +1,6 @@
 //! The way of a cache hit, for TC and XDP, IPv4 and IPv6.
 
-use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
-use nodedns_abi::{AnswerHead, Outcome, Until, dns};
+use nodedns_abi::{Outcome, Until, dns};
 
 use crate::{
     daemon::{self, Listener, Route},
@@ -24,29 +23,24 @@ pub enum Verdict {
 
 #[inline(never)]
 pub fn serve(hook: impl Hook, scratch: &mut Scratch) -> Verdict {
-    let answer = match prepare(hook, scratch) {
-        Ok(answer) => answer,
-        Err(reason) => {
-            scratch.reason = reason;
-            return Verdict::Passed;
-        }
-    };
-    // SAFETY: it takes no argument.
-    let random = unsafe { bpf_get_prandom_u32() };
+    if let Err(reason) = prepare(hook, scratch) {
+        scratch.reason = reason;
+        return Verdict::Passed;
+    }
     let Scratch { frame, reply, .. } = scratch;
     frame.turn_around();
     let written = frame.write(hook, reply);
-    if written.and_then(|()| reply.rotate(hook, frame.payload(), random >> 8)).is_none() {
+    if written.and_then(|()| reply.rotate(hook, frame.payload())).is_none() {
         count(Outcome::KernelError);
         return Verdict::Spoiled;
     }
-    report::hit(hook, scratch, answer, random);
+    report::hit(hook, scratch);
     Verdict::Answered
 }
 
 /// Builds the reply aside. Only its last step, which cannot half succeed, touches the packet.
 #[inline(always)]
-fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<*mut AnswerHead, Outcome> {
+fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<(), Outcome> {
     may_answer(hook, scratch)?;
     scratch.query.load(hook, &scratch.frame)?;
     scratch.query.parse(scratch.address.scope)?;
@@ -54,7 +48,7 @@ fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<*mut AnswerHead, O
 
     let Scratch { now, frame, address, query, reply, .. } = scratch;
     query.derive_key(maps::CONTROL.get(0).ok_or(Outcome::KernelError)?.seed);
-    let answer = reply.fetch(query.key)?;
+    reply.fetch(query.key, *now)?;
     if !reply.echo_question(query) {
         return Err(Outcome::Miss);
     }
@@ -79,8 +73,7 @@ fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<*mut AnswerHead, O
         }
         return Err(Outcome::LeaseRenewal);
     }
-    hook.resize(frame_len).ok_or(Outcome::KernelError)?;
-    Ok(answer)
+    hook.resize(frame_len).ok_or(Outcome::KernelError)
 }
 
 #[inline(never)]

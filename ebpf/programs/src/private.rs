@@ -114,8 +114,21 @@ fn is_private(hook: Tc, query: &mut Query, message: usize) -> bool {
     query.flags = query.buffer.get_be16(Query::MESSAGE + 2);
     query.flags & flag::QR != 0
         && query.buffer.get_be16(Query::MESSAGE + 4) == 1
-        && query.measure_name()
-        && is_in_private_zone(query)
+        // SAFETY: the pointer comes from a reference.
+        && unsafe { nodedns_is_private(query) } != 0
+}
+
+/// Exported, so that the verifier checks its loops once and not at each of five calls, which took
+/// Linux 6.1 half of all the steps that it allows. It must then be shown that `query` is not null.
+///
+/// # Safety
+/// `query` is null, or valid and not otherwise in use.
+#[unsafe(no_mangle)]
+#[inline(never)]
+unsafe extern "C" fn nodedns_is_private(query: *mut Query) -> i32 {
+    // SAFETY: left to the caller.
+    let query = unsafe { query.as_mut() };
+    query.is_some_and(|query| query.measure_name() && is_in_private_zone(query)).into()
 }
 
 /// Tries every tail of the name. One that starts inside a label is no name, and matches none.

@@ -27,6 +27,10 @@ pub struct Scratch {
 #[repr(C)]
 pub struct Reply {
     pub replay: Replay,
+    pub hits: u32,
+    /// Random: picks the first of the address records.
+    pub turn: u32,
+    pub wants_refresh: bool,
     /// Of the DNS message.
     pub len: usize,
     pub buffer: Buffer<2048>,

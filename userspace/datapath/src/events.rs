@@ -1,11 +1,17 @@
 //! The ring buffers. They are not pinned: each daemon reads those of its own programs.
 
+use std::time::Duration;
+
 use aya::maps::{MapData, RingBuf};
 use aya_log::EbpfLogger;
 use nodedns_abi::Event;
 
 use crate::error::{Doing, Error};
 use crate::sys::{self, Plain};
+
+/// The pause after emptying the ring. Waking a reader costs a hit more than all else that it does,
+/// and only the first event in an empty ring wakes one.
+const GATHER: Duration = Duration::from_millis(10);
 
 pub struct Events(pub(crate) RingBuf<MapData>);
 
@@ -20,6 +26,7 @@ impl Events {
                 tokio::task::consume_budget().await;
             }
             ready.clear_ready();
+            tokio::time::sleep(GATHER).await;
         }
     }
 }
