@@ -41,7 +41,7 @@ fn reads_the_pins_when_the_daemon_is_frozen_or_gone() {
 
     site.run("cleanup").ok();
     site.run("status").failed().says("down, and nothing fails over").says("nothing is pinned");
-    assert_eq!(site.node.sh("ls /run/nodedns"), "");
+    assert!(!site.node.path("/run/nodedns").exists());
 }
 
 #[test]
