@@ -1,6 +1,7 @@
 //! What the kernel programs on a node have done.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use hickory_proto::op::Message;
 use nodedns_abi::Outcome;
@@ -46,8 +47,12 @@ impl Namespace {
             let reply = client.ask(query);
             let after = counts();
             if after == before && Method::of_this_kernel() == Method::Classic {
-                // The daemon attaches at a lull, and another query would put that off.
-                eventually("the link to be attached", || !ingress_programs().is_subset(&attached));
+                // The daemon attaches at a lull, which another query would put off. It may also
+                // have missed this query, not yet knowing of the link.
+                let asked_at = Instant::now();
+                eventually("a lull", || {
+                    !ingress_programs().is_subset(&attached) || asked_at.elapsed().as_secs() >= 5
+                });
             }
             (after[Outcome::Hit] > before[Outcome::Hit]).then_some(reply)
         })

@@ -138,7 +138,7 @@ pub struct SizeClass {
 /// With the kernel's 64 bytes an element, these fit its 192, 256, 512 and 2048-byte slabs.
 pub const SIZE_CLASSES: [SizeClass; 4] = [
     SizeClass { map: "nodedns_ans_s", body_len: 80, capacity: 1 << 17 },
-    SizeClass { map: "nodedns_ans_m", body_len: 144, capacity: 1 << 17 },
+    SizeClass { map: "nodedns_ans_m", body_len: 144, capacity: 1 << 16 },
     SizeClass { map: "nodedns_ans_l", body_len: 400, capacity: 1 << 15 },
     SizeClass { map: "nodedns_ans_xl", body_len: MAX_BODY_LEN, capacity: 1 << 13 },
 ];

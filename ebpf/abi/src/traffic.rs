@@ -28,7 +28,7 @@ pub struct Lease {
     pub renew_at: u64,
 }
 
-pub const MAX_FLOWS: usize = 8192;
+pub const MAX_FLOWS: usize = 4096;
 
 /// The key of the map `nodedns_flows`: a query or connection whose reply needs looking at.
 #[repr(C)]

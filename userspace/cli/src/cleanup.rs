@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nodedns_config::{DEFAULT_PIN_DIR, HostTable};
-use nodedns_datapath::{Generation, PinDir, retire};
+use nodedns_datapath::{Generation, PinDir, remove_qdiscs, retire};
 
 /// For the replies to queries that the kernel has just sent to cluster DNS.
 const GRACE: Duration = Duration::from_millis(500);
@@ -30,6 +30,7 @@ pub async fn run(Args { pin_dir, etc_hosts }: Args) -> Result<()> {
     );
     if pins.is_on_bpffs() {
         retire(&pins, GRACE).await?;
+        remove_qdiscs(&pins).await?;
         pins.remove()?;
         println!("removed the eBPF programs and maps");
     } else {

@@ -47,7 +47,8 @@ pub fn forget_qdisc(pins: &PinDir, link: u32) -> Result<(), Error> {
     remove_tree(&pins.qdiscs().join(link.to_string()))
 }
 
-/// Removes the qdiscs that we added, but for those that others have put filters under.
+/// Removes the qdiscs that we added, but for those that others have put filters under. Each link
+/// drops its outgoing packets for a moment, so a daemon that serves leaves them be.
 pub async fn remove_qdiscs(pins: &PinDir) -> Result<(), Error> {
     for link in names(&pins.qdiscs()).filter_map(|name| name.parse().ok()) {
         if qdisc(link).await? == Qdisc::Clsact

@@ -230,10 +230,10 @@ impl Layout {
     }
 }
 
-/// Takes everything that any version has left in `pins` off the node.
+/// Takes the programs and maps of every version off the node.
 pub async fn retire(pins: &PinDir, grace: std::time::Duration) -> Result<(), Error> {
     for layout in pins.layouts() {
         layout.retire(grace).await?;
     }
-    classic::remove_qdiscs(pins).await
+    Ok(())
 }

@@ -18,6 +18,7 @@ mod programs;
 mod sys;
 
 pub use answers::{Answers, StoredAnswer};
+pub use classic::remove_qdiscs;
 pub use error::Error;
 pub use events::{Diagnostics, Events};
 pub use first_query::first_query;

@@ -8,6 +8,7 @@ use rtnetlink::packet_route::link::{
 };
 use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage};
 use rtnetlink::{Handle, MulticastGroup, sys::SocketAddr};
+use tokio::task::AbortHandle;
 
 use crate::error::{Doing, Error};
 
@@ -40,6 +41,14 @@ pub enum LinkEvent {
 
 pub struct LinkWatch {
     events: UnboundedReceiver<(NetlinkMessage<RouteNetlinkMessage>, SocketAddr)>,
+    connection: AbortHandle,
+}
+
+/// Else the connection lives on, and warns of every event that nobody takes.
+impl Drop for LinkWatch {
+    fn drop(&mut self) {
+        self.connection.abort();
+    }
 }
 
 impl LinkWatch {
@@ -48,8 +57,7 @@ impl LinkWatch {
         let groups = [MulticastGroup::Link, MulticastGroup::Tc];
         let (connection, _, events) =
             rtnetlink::new_multicast_connection(&groups).doing("watching links")?;
-        tokio::spawn(connection);
-        Ok(Self { events })
+        Ok(Self { events, connection: tokio::spawn(connection).abort_handle() })
     }
 
     pub async fn next(&mut self) -> Option<LinkEvent> {
