@@ -14,8 +14,8 @@ const MAX_NODES: usize = 16 * MAX_HOST_NAMES;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
-    domain: Spanned<String>,
-    ip: Spanned<String>,
+    domain: Spanned<Option<String>>,
+    ip: Spanned<Option<String>>,
     disabled: Option<bool>,
 }
 
@@ -26,23 +26,26 @@ impl HostTable {
             with_snippet: false,
             budget: serde_saphyr::budget! { max_nodes: MAX_NODES, max_events: 2 * MAX_NODES },
         };
-        let entries: Option<Vec<Entry>> = serde_saphyr::from_str_with_options(text, options)
+        // YAML forbids indenting with tabs, but people do, and no value here can hold one.
+        let text = text.replace("-\t", "- ").replace('\t', "  ");
+        let entries: Option<Vec<Entry>> = serde_saphyr::from_str_with_options(&text, options)
             .map_err(|error| match error.location() {
                 Some(at) => file.line(at.line() as usize).problem(error),
                 None => file.problem(error),
             })?;
 
         let mut table = Self::default();
-        let blame = |field: &Spanned<String>, cause: String| {
+        let blame = |field: &Spanned<Option<String>>, cause: String| {
             file.line(field.referenced.line() as usize).problem(cause)
         };
         for Entry { domain, ip, disabled } in entries.unwrap_or_default() {
             if disabled == Some(true) {
                 continue;
             }
-            let address: IpAddr = (ip.value.trim().parse())
-                .map_err(|_| blame(&ip, format!("{:?} is not an IP address", ip.value)))?;
-            let name = domain.value.trim().parse().map_err(String::from);
+            let [name, address] = [&domain, &ip].map(|it| it.value.as_deref().unwrap_or("").trim());
+            let address: IpAddr = (address.parse())
+                .map_err(|_| blame(&ip, format!("{address:?} is not an IP address")))?;
+            let name = name.parse().map_err(String::from);
             name.and_then(|name| table.insert(name, address))
                 .map_err(|cause| blame(&domain, cause))?;
         }

@@ -13,6 +13,7 @@ fn spellings_of_one_list_agree() {
     for text in [
         "- domain: a.test\n  ip: 10.0.0.2\n  disabled: false\n",
         "\u{feff}---\r\n - domain: ' A.Test. '\r\n   ip: 10.0.0.2\t# note\r\n   disabled:\r\n",
+        "-\tdomain:\ta.test\n\tip: 10.0.0.2\n  disabled: false\n",
         r#"[{"domain": "a.test", "ip": "10.0.0.2"}, {domain: a.test, ip: 10.0.0.2},]"#,
         "- {domain: a.test, ip: 10.0.0.2}\n- {domain: 'not ready', ip: soon, disabled: True}",
         "- {domain: a.test, ip: 10.0.0.2, disabled: \"false\"}",
@@ -30,6 +31,8 @@ fn one_bad_entry_refuses_the_list() {
         ("- {domain: 'b.test #', ip: 10.0.0.1}", "h:2: \"b.test #\" is not a domain name"),
         ("- {domain: ., ip: 10.0.0.1}", "h:2: the root"),
         ("- {domain: b.test, ip: 10.0.0.1 evil}", "h:2: \"10.0.0.1 evil\" is not an IP address"),
+        ("- {domain: b.test, ip: }", "h:2: \"\" is not an IP address"),
+        ("- {domain: , ip: 10.0.0.1}", "h:2: "),
         ("- {domain: b.test}", "h:2: missing field `ip`"),
         ("- {domain: b.test, ip: 10.0.0.1, disable: true}", "h:2: unknown field `disable`"),
     ] {
