@@ -95,6 +95,14 @@ impl Label {
     /// Every hit is reported as an [`Event`](crate::Event).
     pub const LOGGED: u8 = 4;
     pub const DNSSEC_OK: u8 = 8;
+
+    #[inline(always)]
+    pub const fn word(&self) -> u64 {
+        (self.zone as u64) << 32
+            | (self.query_type as u64) << 16
+            | (self.rcode as u64) << 8
+            | self.flags as u64
+    }
 }
 
 /// The value of an answer map, whose key is [`answer_key`](crate::answer_key).

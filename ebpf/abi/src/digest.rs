@@ -38,16 +38,12 @@ impl Digest {
     pub const fn seal(key: u64, replay: &Replay) -> Self {
         let Replay { label, rotation, .. } = replay;
         let times = (replay.fresh_ms as u64) << 32 | replay.refresh_ms as u64;
-        let label = (label.zone as u64) << 32
-            | (label.query_type as u64) << 16
-            | (label.rcode as u64) << 8
-            | label.flags as u64;
         let shape = (replay.message_len as u64) << 48
             | (replay.ttl_count as u64) << 32
             | (rotation.offset as u64) << 16
             | (rotation.record_len as u64) << 8
             | rotation.count as u64;
-        Self(key).word(replay.stored_at).word(times).word(label).word(shape)
+        Self(key).word(replay.stored_at).word(times).word(label.word()).word(shape)
     }
 }
 

@@ -1,12 +1,12 @@
 //! What the programs remember about clients, and count about hits.
 
-use crate::{Ip, Label, SECOND};
+use crate::{Digest, Ip, Label, SECOND};
 
 /// How long a reply through the node's firewall admits a client to kernel answers.
 pub const LEASE_LIFE: u64 = 10 * SECOND;
 /// The age of a lease at which one query is let through to renew it.
 pub const LEASE_RENEWAL: u64 = 7 * SECOND;
-pub const MAX_LEASES: usize = 8192;
+pub const MAX_LEASES: usize = 4096;
 
 /// The key of the map `nodedns_leases`.
 #[repr(C)]
@@ -70,8 +70,16 @@ pub const fn size_bucket(len: usize) -> u8 {
 
 pub const MAX_TALLIES: usize = 4096;
 
-/// The key of the per-CPU map `nodedns_tallies`: one kind of hit.
+/// The value of the per-CPU map `nodedns_tallies`, under [`HitKind::key`]. The kind is blank on a
+/// CPU that has had no such hit.
 #[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tallied {
+    pub kind: HitKind,
+    pub tally: Tally,
+}
+
+#[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct HitKind {
     pub label: Label,
@@ -80,6 +88,16 @@ pub struct HitKind {
     pub query_bucket: u8,
     pub reply_bucket: u8,
     pub reserved: u8,
+    pub padding: u32,
+}
+
+impl HitKind {
+    /// One word, which the kernel looks up much faster than the kind itself.
+    #[inline(always)]
+    pub const fn key(&self) -> u64 {
+        let rest = u32::from_le_bytes([self.address, self.query_bucket, self.reply_bucket, 0]);
+        Digest(0).word(self.label.word()).word(rest as u64).0
+    }
 }
 
 #[repr(C)]

@@ -2,7 +2,6 @@
 
 use core::ptr::read_volatile;
 
-use aya_ebpf::helpers::generated::bpf_get_prandom_u32;
 use nodedns_abi::{
     Answer, Digest, HIT_SAMPLE, Label, MAX_BODY_LEN, MAX_RECORDS, Outcome, SIZE_CLASSES,
     dns::{self, HEADER_LEN},
@@ -21,7 +20,7 @@ const NAME: usize = Reply::MESSAGE + HEADER_LEN;
 
 impl Reply {
     /// Copies the answer under `key`, and counts a hit on it.
-    #[inline(never)]
+    #[inline(always)]
     pub fn fetch(&mut self, key: u64, now: u64) -> Result<(), Outcome> {
         const { assert!(SIZE_CLASSES.len() == 4) };
         if let Some(answer) = maps::ANSWERS_S.get_ptr_mut(key) {
@@ -49,8 +48,10 @@ impl Reply {
         if !self.copy(key, answer) {
             return Err(Outcome::Replaced);
         }
-        // SAFETY: the helper takes no argument, and a map's value is valid until the program ends.
-        let (random, head) = unsafe { (bpf_get_prandom_u32(), &mut (*answer).head) };
+        // SAFETY: a map's value stays valid until the program ends.
+        let head = unsafe { &mut (*answer).head };
+        // The time in nanoseconds is random enough, and spares a helper's call.
+        let random = Digest(key).word(now).0 as u32;
         if head.hits < HIT_SAMPLE {
             head.hits += 1;
         } else if random.is_multiple_of(HIT_SAMPLE) {
@@ -65,7 +66,7 @@ impl Reply {
     }
 
     /// Returns whether the seal holds over the very words that were copied.
-    #[inline(never)]
+    #[inline(always)]
     fn copy<const BODY: usize>(&mut self, key: u64, answer: *const Answer<BODY>) -> bool {
         const { assert!(BODY.is_multiple_of(8) && BODY <= MAX_BODY_LEN) };
         // SAFETY: a map's value stays readable, if not unchanged, until the program ends.
@@ -85,7 +86,7 @@ impl Reply {
     }
 
     /// Puts the client's spelling in the stored question's place, unless it is another question.
-    #[inline(never)]
+    #[inline(always)]
     pub fn echo_question(&mut self, query: &Query) -> bool {
         let mut difference = 0;
         for offset in steps(query.name_len, dns::MAX_NAME_LEN, 8) {
@@ -98,7 +99,7 @@ impl Reply {
         difference == 0 && self.buffer.get::<u32>(NAME + query.name_len) == query.type_and_class()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn count_down(&mut self, now: u64) {
         let age = self.replay.age(now);
         let offsets = Self::MESSAGE + usize::from(self.replay.message_len);
@@ -109,7 +110,7 @@ impl Reply {
     }
 
     /// Sets the header and appends OPT, which overwrites the TTL offsets.
-    #[inline(never)]
+    #[inline(always)]
     pub fn address_to(&mut self, query: &Query) {
         let dnssec_ok = query.variant.dnssec_ok != 0;
         self.buffer.set_be16(Self::MESSAGE, query.id());
@@ -129,7 +130,7 @@ impl Reply {
 
     /// Rotates the address records of the reply already written at `payload`. They move by an even
     /// number of bytes, which leaves the checksum as it is.
-    #[inline(never)]
+    #[inline(always)]
     pub fn rotate(&mut self, hook: impl Hook, payload: usize) -> Option<()> {
         let rotation = self.replay.rotation;
         let first = self.turn.checked_rem(rotation.count.into()).unwrap_or(0) as usize;

@@ -135,6 +135,8 @@ pub struct Frame {
     pub end: usize,
     /// Whether the stack would accept the IP header.
     pub sound: bool,
+    /// Whether the packet is known to leave its UDP checksum to an offload. Its reply then may too.
+    pub is_offloaded: bool,
 }
 
 impl Frame {
@@ -142,7 +144,7 @@ impl Frame {
     pub fn read(&mut self, hook: impl Hook, headers: Headers) -> Option<()> {
         const MAC: u64 = (1 << 48) - 1;
         self.headers = headers;
-        self.link = hook.link();
+        (self.link, self.is_offloaded) = (hook.link(), false);
         self.destination_mac = hook.peek::<u64>(0)? & MAC;
         self.source_mac = hook.peek::<u64>(6)? & MAC;
         if headers.ipv6 {
@@ -183,8 +185,8 @@ impl Frame {
     }
 
     /// Overwrites the packet, already of the right size, with these headers and `reply`'s message.
-    #[inline(never)]
-    pub fn write(&self, hook: impl Hook, reply: &mut Reply) -> Option<()> {
+    #[inline(always)]
+    pub fn write<H: Hook>(&self, hook: H, reply: &mut Reply) -> Option<()> {
         const UDP_AT: usize = Reply::MESSAGE - UDP_LEN;
         let udp_len = (UDP_LEN + reply.len) as u16;
         let pseudo_header = Sum::udp_pseudo_header(&self.source, &self.destination, udp_len);
@@ -193,8 +195,6 @@ impl Frame {
         buffer.set(UDP_AT, self.headers.source_port);
         buffer.set(UDP_AT + 2, self.headers.destination_port);
         buffer.set_be16(UDP_AT + 4, udp_len);
-        buffer.set(UDP_AT + UDP_CHECKSUM, 0_u16);
-        let whole = pseudo_header.bytes(buffer, UDP_AT, udp_len.into());
         buffer.set(UDP_AT + UDP_CHECKSUM, pseudo_header.fold());
 
         let payload = self.payload();
@@ -226,6 +226,11 @@ impl Frame {
         }
 
         hook.store(0, buffer.span(start, payload + reply.len))?;
+        if H::KEEPS_OFFLOADS && self.is_offloaded {
+            return Some(());
+        }
+        // The checksum's field stands for the pseudo-header.
+        let whole = Sum::default().bytes(buffer, UDP_AT, udp_len.into());
         hook.finish_checksum(payload - UDP_LEN + UDP_CHECKSUM, pseudo_header.fold(), whole)
     }
 }

@@ -6,7 +6,7 @@ use crate::{
     daemon::{self, Listener, Route},
     frame::{Form, IP, UDP},
     hook::Hook,
-    lease, maps,
+    maps,
     report::{self, count},
     scratch::Scratch,
 };
@@ -21,7 +21,7 @@ pub enum Verdict {
     Spoiled,
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn serve(hook: impl Hook, scratch: &mut Scratch) -> Verdict {
     if let Err(reason) = prepare(hook, scratch) {
         scratch.reason = reason;
@@ -42,9 +42,9 @@ pub fn serve(hook: impl Hook, scratch: &mut Scratch) -> Verdict {
 #[inline(always)]
 fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<(), Outcome> {
     may_answer(hook, scratch)?;
-    scratch.query.load(hook, &scratch.frame)?;
+    scratch.query.load(hook, &mut scratch.frame)?;
     scratch.query.parse(scratch.address.scope)?;
-    let lease = lease::of_sender(scratch).ok_or(Outcome::NotAdmitted)?;
+    scratch.admission.check(&scratch.frame, scratch.now)?;
 
     let Scratch { now, frame, address, query, reply, .. } = scratch;
     query.derive_key(maps::CONTROL.get(0).ok_or(Outcome::KernelError)?.seed);
@@ -67,16 +67,16 @@ fn prepare<H: Hook>(hook: H, scratch: &mut Scratch) -> Result<(), Outcome> {
     if reply.len > limit.into() || !hook.fits_mtu(frame_len - IP) {
         return Err(Outcome::TooBig);
     }
-    if lease.is_due(scratch.now) && would_be_answered(hook, scratch) {
+    if scratch.admission.is_due(scratch.now) && would_be_answered(hook, scratch) {
         if H::STEERS {
-            lease.await_renewal(scratch.now);
+            scratch.admission.await_renewal(scratch.now);
         }
         return Err(Outcome::LeaseRenewal);
     }
     hook.resize(frame_len).ok_or(Outcome::KernelError)
 }
 
-#[inline(never)]
+#[inline(always)]
 fn may_answer(hook: impl Hook, scratch: &Scratch) -> Result<(), Outcome> {
     match scratch.frame.headers.form {
         Form::FirstFragment | Form::LaterFragment => return Err(Outcome::Fragment),

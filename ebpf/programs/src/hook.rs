@@ -16,6 +16,8 @@ use crate::{buffer::Word, checksum::Sum};
 pub trait Hook: Copy {
     /// Whether this hook decides the fate of what it does not answer.
     const STEERS: bool;
+    /// Whether a packet that it sends back still has its offloads carried out.
+    const KEEPS_OFFLOADS: bool;
 
     fn context(self) -> *mut c_void;
     fn link(self) -> u32;
@@ -38,6 +40,10 @@ pub trait Hook: Copy {
 
     #[inline(always)]
     fn fits_mtu(self, ip_len: usize) -> bool {
+        // No link that carries DNS is narrower than this (RFC 791), and most replies are shorter.
+        if ip_len <= 576 {
+            return true;
+        }
         let mut len = ip_len as u32;
         // SAFETY: the context is this program's own; link 0 is the packet's.
         unsafe { helper::bpf_check_mtu(self.context(), 0, &raw mut len, 0, 0) == 0 }
@@ -115,6 +121,7 @@ pub enum Checksummed {
 
 impl Hook for Tc {
     const STEERS: bool = true;
+    const KEEPS_OFFLOADS: bool = true;
 
     #[inline(always)]
     fn context(self) -> *mut c_void {
@@ -181,6 +188,7 @@ impl Xdp {
 
 impl Hook for Xdp {
     const STEERS: bool = false;
+    const KEEPS_OFFLOADS: bool = false;
 
     #[inline(always)]
     fn context(self) -> *mut c_void {

@@ -1,35 +1,44 @@
 //! Admission. A kernel answer comes before the node's firewall, so only a client that has lately
 //! had a reply through that firewall gets one.
 
-use nodedns_abi::{Client, LEASE_LIFE, LEASE_RENEWAL, Lease, SECOND};
+use nodedns_abi::{Client, LEASE_LIFE, LEASE_RENEWAL, Lease, Outcome, SECOND};
 
-use crate::{maps::LEASES, scratch::Scratch};
+use crate::{frame::Frame, maps::LEASES, scratch::Scratch};
 
-/// A lease in the map, which other CPUs may be reading and writing.
-#[derive(Clone, Copy)]
-pub struct Held(*mut Lease);
+/// The last lease that this CPU looked up. Queries come in bursts, and a lease is never cut short,
+/// so the copy spares most of them a lookup.
+#[repr(C)]
+pub struct Admission {
+    client: Client,
+    lease: Lease,
+}
 
-impl Held {
+impl Admission {
     #[inline(always)]
-    pub fn is_due(self, now: u64) -> bool {
-        // SAFETY: a map's value stays valid until the program ends.
-        unsafe { now >= (*self.0).renew_at }
+    pub fn check(&mut self, frame: &Frame, now: u64) -> Result<(), Outcome> {
+        let (ip, server, mac) = (frame.source, frame.destination, frame.source_mac);
+        let client = Client { ip, server, link: frame.link, reserved: 0, mac };
+        if self.client != client || self.is_due(now) {
+            // SAFETY: a map's value stays readable until the program ends.
+            let lease = *unsafe { LEASES.get(client) }.ok_or(Outcome::NotAdmitted)?;
+            *self = Self { client, lease };
+        }
+        if now < self.lease.ends_at { Ok(()) } else { Err(Outcome::NotAdmitted) }
+    }
+
+    #[inline(always)]
+    pub fn is_due(&self, now: u64) -> bool {
+        now >= self.lease.renew_at
     }
 
     /// Leaves the query that is let through a second to be answered, before another is.
     #[inline(always)]
-    pub fn await_renewal(self, now: u64) {
-        // SAFETY: as above.
-        unsafe { (*self.0).renew_at = now + SECOND };
+    pub fn await_renewal(&self, now: u64) {
+        if let Some(lease) = LEASES.get_ptr_mut(self.client) {
+            // SAFETY: a map's value stays valid until the program ends.
+            unsafe { (*lease).renew_at = (now + SECOND).min((*lease).ends_at) };
+        }
     }
-}
-
-#[inline(always)]
-pub fn of_sender(Scratch { now, frame, .. }: &Scratch) -> Option<Held> {
-    let (ip, server, mac) = (frame.source, frame.destination, frame.source_mac);
-    let lease = LEASES.get_ptr_mut(Client { ip, server, link: frame.link, reserved: 0, mac })?;
-    // SAFETY: as in `Held`.
-    (unsafe { *now < (*lease).ends_at }).then_some(Held(lease))
 }
 
 /// Admits the client that this reply goes to.
@@ -39,7 +48,7 @@ pub fn grant(Scratch { now, frame, .. }: &Scratch) {
     let client = Client { ip, server, link: frame.link, reserved: 0, mac };
     let lease = Lease { ends_at: now + LEASE_LIFE, renew_at: now + LEASE_RENEWAL };
     match LEASES.get_ptr_mut(client) {
-        // SAFETY: as in `Held`. Writing in place takes none of the map's locks.
+        // SAFETY: as above. Writing in place takes none of the map's locks.
         Some(held) => unsafe { *held = lease },
         // Without a lease the client is merely served by the daemon.
         None => drop(LEASES.insert(client, lease, 0)),

@@ -1,8 +1,9 @@
 //! The programs that run on pod links: thin entries over steps that TC and XDP share.
 //!
-//! The steps keep their state in the per-CPU [`Scratch`] and are not inlined. The verifier does not
-//! track what a map holds, so all paths through one step look alike to it when the next begins,
-//! and it checks each step once instead of once for every length that a name can have.
+//! The steps keep their state in the per-CPU [`Scratch`]. The verifier does not track what a map
+//! holds, so all paths through one step look alike to it when the next begins, and it checks each
+//! step once instead of once for every length that a name can have. A hit's steps are inlined,
+//! since a call costs some 10 ns on CPUs that guard their returns.
 
 #![no_std]
 #![no_main]

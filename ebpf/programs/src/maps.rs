@@ -42,7 +42,7 @@ pub static FLOWS: LruHashMap<Flow, Detour, MAX_FLOWS> = LruHashMap::new();
 #[btf_map(name = "nodedns_counts")]
 pub static COUNTS: PerCpuArray<u64, { Outcome::ALL.len() }> = PerCpuArray::new();
 #[btf_map(name = "nodedns_tallies")]
-pub static TALLIES: PerCpuHashMap<HitKind, Tally, MAX_TALLIES, ON_DEMAND> = PerCpuHashMap::new();
+pub static TALLIES: PerCpuHashMap<u64, Tallied, MAX_TALLIES, ON_DEMAND> = PerCpuHashMap::new();
 #[btf_map(name = "nodedns_events")]
 pub static EVENTS: RingBuf<Event, EVENT_RING_LEN> = RingBuf::new();
 

@@ -9,7 +9,7 @@ use nodedns_abi::{
 use crate::{
     buffer::{Buffer, first_bytes, steps},
     checksum::Sum,
-    frame::{Frame, UDP_LEN},
+    frame::{Frame, UDP_CHECKSUM, UDP_LEN},
     hook::Hook,
 };
 
@@ -37,8 +37,8 @@ impl Query {
     pub const NAME: usize = Self::MESSAGE + HEADER_LEN;
 
     /// Copies the datagram from the packet, if the stack would deliver it.
-    #[inline(never)]
-    pub fn load(&mut self, hook: impl Hook, frame: &Frame) -> Result<(), Outcome> {
+    #[inline(always)]
+    pub fn load(&mut self, hook: impl Hook, frame: &mut Frame) -> Result<(), Outcome> {
         let udp_len = frame.end.wrapping_sub(frame.headers.transport());
         if udp_len as isize <= 0 || udp_len < UDP_LEN + MIN_LEN || frame.headers.source_port == 0 {
             return Err(Outcome::Malformed);
@@ -55,16 +55,21 @@ impl Query {
 
         let pseudo_header =
             Sum::udp_pseudo_header(&frame.source, &frame.destination, udp_len as u16);
-        let checksum_holds = match self.buffer.get::<u16>(6) {
+        let checksum = self.buffer.get::<u16>(UDP_CHECKSUM);
+        let holds = match checksum {
             0 => !frame.headers.ipv6,
-            // The sender left the rest to an offload, which a veth never carries out.
-            checksum if checksum == pseudo_header.fold() => true,
             _ => pseudo_header.bytes(&mut self.buffer, 0, udp_len).fold() == Sum::VALID,
         };
-        if checksum_holds && frame.sound { Ok(()) } else { Err(Outcome::BadChecksum) }
+        // The sender left the rest of the sum to an offload, which a veth never carries out.
+        frame.is_offloaded = !holds && checksum == pseudo_header.fold();
+        if (holds || frame.is_offloaded) && frame.sound {
+            Ok(())
+        } else {
+            Err(Outcome::BadChecksum)
+        }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn parse(&mut self, scope: u8) -> Result<(), Outcome> {
         const QUESTION_ALONE: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 0]);
         const QUESTION_AND_OPT: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 1]);
@@ -93,7 +98,7 @@ impl Query {
     }
 
     /// Finds `name_len`, unless the name is compressed, too long or cut short.
-    #[inline(never)]
+    #[inline(always)]
     pub fn measure_name(&mut self) -> bool {
         let mut len = 0;
         for _ in 0..dns::MAX_NAME_LEN.div_ceil(2) {
@@ -135,7 +140,7 @@ impl Query {
         Err(Outcome::Unusual)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn derive_key(&mut self, seed: u64) {
         let mut name = Digest(seed);
         for offset in steps(self.name_len, dns::MAX_NAME_LEN, 8) {

@@ -1,5 +1,5 @@
-//! The benchmark's yardstick, which the daemon never loads: it sends each IPv4 query straight back
-//! as its own empty reply. No cache can be faster.
+//! The benchmark's yardsticks, which the daemon never loads. The reflector sends each IPv4 query
+//! straight back as its own empty reply: no cache can be faster.
 
 use aya_ebpf::{macros::classifier, programs::TcContext};
 
@@ -11,6 +11,12 @@ use crate::{
 
 const PORTS: usize = IP + 20;
 const FLAGS: usize = PORTS + UDP_LEN + 2;
+
+/// Shows what running any program at all costs.
+#[classifier]
+fn nodedns_nothing(_: TcContext) -> i32 {
+    Tc::NEXT
+}
 
 #[classifier]
 fn nodedns_reflect(ctx: TcContext) -> i32 {

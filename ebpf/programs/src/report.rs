@@ -1,7 +1,7 @@
 //! Telling the daemon what happened. Counters are per CPU, so a hit contends for nothing.
 
 use aya_ebpf::{bindings::BPF_NOEXIST, helpers::generated::bpf_ktime_get_boot_ns};
-use nodedns_abi::{Event, HitKind, Label, Outcome, Tally, Until, dns, size_bucket};
+use nodedns_abi::{Event, HitKind, Label, Outcome, Tallied, Tally, Until, dns, size_bucket};
 
 use crate::{buffer::wrap, hook::Hook, maps, scratch::Scratch};
 
@@ -14,7 +14,7 @@ pub fn count(outcome: Outcome) {
 }
 
 /// Accounts for the reply that the packet has become.
-#[inline(never)]
+#[inline(always)]
 pub fn hit(hook: impl Hook, scratch: &Scratch) {
     count(Outcome::Hit);
     tally(scratch);
@@ -26,25 +26,26 @@ pub fn hit(hook: impl Hook, scratch: &Scratch) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 fn tally(Scratch { query, reply, address_index, .. }: &Scratch) {
     let kind = HitKind {
         label: reply.replay.label,
         address: *address_index,
         query_bucket: size_bucket(query.len),
         reply_bucket: size_bucket(reply.len),
-        reserved: 0,
+        ..HitKind::default()
     };
-    let (query_bytes, reply_bytes) = (query.len as u64, reply.len as u64);
-    if let Some(tally) = maps::TALLIES.get_ptr_mut(kind) {
+    let (key, query_bytes, reply_bytes) = (kind.key(), query.len as u64, reply.len as u64);
+    if let Some(tallied) = maps::TALLIES.get_ptr_mut(key) {
         // SAFETY: this CPU's own value.
-        let tally = unsafe { &mut *tally };
+        let Tallied { kind: its_kind, tally } = unsafe { &mut *tallied };
+        *its_kind = kind;
         tally.hits += 1;
         tally.query_bytes += query_bytes;
         tally.reply_bytes += reply_bytes;
     } else {
-        let first = Tally { hits: 1, query_bytes, reply_bytes };
-        let _ = maps::TALLIES.insert(kind, first, BPF_NOEXIST.into());
+        let first = Tallied { kind, tally: Tally { hits: 1, query_bytes, reply_bytes } };
+        let _ = maps::TALLIES.insert(key, first, BPF_NOEXIST.into());
     }
 }
 

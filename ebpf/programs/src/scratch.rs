@@ -7,6 +7,7 @@ use crate::{
     buffer::{Buffer, steps},
     frame::{Frame, Headers},
     hook::Hook,
+    lease::Admission,
     maps,
     query::Query,
 };
@@ -20,6 +21,7 @@ pub struct Scratch {
     pub address_index: u8,
     /// Why the packet was not answered.
     pub reason: Outcome,
+    pub admission: Admission,
     pub query: Query,
     pub reply: Reply,
 }
@@ -53,12 +55,16 @@ impl Scratch {
     }
 
     /// Whether the packet's destination is one of ours.
-    #[inline(never)]
+    #[inline(always)]
     pub fn find_address(&mut self, control: &Control) -> bool {
         for index in steps(control.address_count.into(), MAX_ADDRESSES, 1) {
             let address = &control.addresses[index];
             if address.ip == self.frame.destination {
-                (self.address, self.address_index) = (*address, index as u8);
+                // Field by field: one copy of this size becomes a call that moves single bytes.
+                let ours = &mut self.address;
+                (ours.ip, ours.while_alive) = (address.ip, address.while_alive);
+                (ours.while_stalled, ours.while_gone) = (address.while_stalled, address.while_gone);
+                (ours.scope, self.address_index) = (address.scope, index as u8);
                 return true;
             }
         }

@@ -28,7 +28,9 @@ pub use links::{Link, LinkEvent, LinkKind, LinkWatch};
 pub use maps::{Counts, Maps};
 pub use neighbours::{Neighbour, neighbours};
 pub use pins::{Attachment, Hook, Layout, PinDir};
-pub use programs::{Programs, Reflector, Trial, check_capabilities, check_kernel, trial};
+pub use programs::{
+    Programs, Reflector, Trial, check_capabilities, check_kernel, empty_trial, trial,
+};
 
 /// The clock of every time in the maps.
 pub fn now() -> u64 {

@@ -35,7 +35,7 @@ pub(crate) fn pinned_shapes() -> impl Iterator<Item = Shape> {
         ("nodedns_leases", size_of::<Lease>(), MAX_LEASES + hoarded),
         ("nodedns_flows", size_of::<Detour>(), MAX_FLOWS + hoarded),
         (COUNTS, size_of::<u64>(), Outcome::ALL.len()),
-        (TALLIES, size_of::<Tally>(), MAX_TALLIES),
+        (TALLIES, size_of::<Tallied>(), MAX_TALLIES),
     ])
 }
 
@@ -54,7 +54,7 @@ pub struct Maps {
     until: Mutex<Array<MapData, u64>>,
     private: Mutex<LpmTrie<MapData, u64, u8>>,
     counts: PerCpuArray<MapData, u64>,
-    tallies: PerCpuHashMap<MapData, Pod<HitKind>, Pod<Tally>>,
+    tallies: PerCpuHashMap<MapData, u64, Pod<Tallied>>,
 }
 
 /// How often each [`Outcome`] has come about since the maps were made.
@@ -136,14 +136,17 @@ impl Maps {
 
     /// Kernel hits since the maps were made.
     pub fn tallies(&self) -> Result<Vec<(HitKind, Tally)>, Error> {
-        let add = |sum: Tally, Pod(cpu): &Pod<Tally>| Tally {
-            hits: sum.hits + cpu.hits,
-            query_bytes: sum.query_bytes + cpu.query_bytes,
-            reply_bytes: sum.reply_bytes + cpu.reply_bytes,
+        let add = |(kind, sum): (HitKind, Tally), Pod(cpu): &Pod<Tallied>| {
+            let sum = Tally {
+                hits: sum.hits + cpu.tally.hits,
+                query_bytes: sum.query_bytes + cpu.tally.query_bytes,
+                reply_bytes: sum.reply_bytes + cpu.tally.reply_bytes,
+            };
+            (if cpu.tally.hits > 0 { cpu.kind } else { kind }, sum)
         };
-        let summed = self.tallies.iter().map(|entry| {
-            entry.map(|(Pod(kind), per_cpu)| (kind, per_cpu.iter().fold(Tally::default(), add)))
-        });
+        let entries = self.tallies.iter();
+        let summed =
+            entries.map(|entry| Ok::<_, MapError>(entry?.1.iter().fold(Default::default(), add)));
         summed.collect::<Result<_, _>>().doing(format_args!("reading {TALLIES}"))
     }
 

@@ -177,6 +177,20 @@ pub fn trial(
     Ok(Trial { verdict: result.return_value as i32, packet: output, took: result.duration })
 }
 
+/// What a [`trial`] takes with a program that does nothing.
+pub fn empty_trial(packet: &[u8], repeat: u32) -> Result<Duration, Error> {
+    let mut ebpf = Ebpf::load(OBJECT).doing("loading the yardsticks")?;
+    let options = TestRunOptions { data_in: Some(packet), repeat, ..Default::default() };
+    let result = yardstick(&mut ebpf, "nodedns_nothing").and_then(|it| it.test_run(options));
+    result.map(|result| result.duration).doing("trying an empty program")
+}
+
+fn yardstick<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier, ProgramError> {
+    let program: &mut SchedClassifier =
+        ebpf.program_mut(name).expect("the object has the yardsticks").try_into()?;
+    program.load().map(|()| program)
+}
+
 /// The benchmark's yardstick, which sends every IPv4 query back as its own reply until dropped.
 pub struct Reflector {
     _programs: Ebpf,
@@ -189,13 +203,9 @@ impl Reflector {
             // If this fails for another cause than that one is there, so does the attaching.
             let _ = tc::qdisc_add_clsact(link);
         }
-        let mut attach = || -> Result<_, ProgramError> {
-            let program = ebpf.program_mut("nodedns_reflect").expect("the object has a reflector");
-            let program: &mut SchedClassifier = program.try_into()?;
-            program.load()?;
-            program.attach(link, TcAttachType::Ingress)
-        };
-        attach().doing("attaching the reflector")?;
+        yardstick(&mut ebpf, "nodedns_reflect")
+            .and_then(|reflector| reflector.attach(link, TcAttachType::Ingress))
+            .doing("attaching the reflector")?;
         Ok(Self { _programs: ebpf })
     }
 }

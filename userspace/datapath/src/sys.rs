@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nodedns_abi::{AnswerHead, Control, Event, HitKind, Tally};
+use nodedns_abi::{AnswerHead, Control, Event, Tallied};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -44,7 +44,7 @@ macro_rules! plain {
     )*};
 }
 
-plain!(AnswerHead, Control, Event, HitKind, Tally);
+plain!(AnswerHead, Control, Event, Tallied);
 
 /// Lends a [`Plain`] type to aya's maps.
 #[repr(transparent)]
@@ -187,13 +187,16 @@ pub fn readable<T: std::os::fd::AsFd + AsRawFd>(owner: T) -> io::Result<AsyncFd<
     Ok(unsafe { AsyncFd::register_with_interest(owner, Interest::READABLE) }?)
 }
 
-/// Gives freed heap memory back to the system.
+/// Gives freed heap memory back to the system, and large blocks from now on. Once glibc has seen a
+/// large block freed, it would otherwise keep all such blocks for itself.
 pub fn trim_heap() {
     #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer.
+    // SAFETY: they take no pointer.
     unsafe {
-        libc::malloc_trim(0)
-    };
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        libc::malloc_trim(0);
+    }
 }
 
 /// Makes a packet socket receive every protocol on one link.

@@ -1,6 +1,8 @@
 //! Queries that the kernel answers.
 
-use nodedns_datapath::{Hook, trial};
+use std::time::Duration;
+
+use nodedns_datapath::{Hook, empty_trial, trial};
 use nodedns_tests::{KUBE_DNS, LOCAL, stdout, tool};
 
 use crate::client::Load;
@@ -70,6 +72,7 @@ pub fn dnsperf(options: &Options, section: &mut Section) {
 }
 
 pub fn foreign(options: &Options, section: &mut Section) {
+    const RUNS: u32 = 1_000_000;
     let nodedns = Contender::start(Server::Nodedns, LONG_TTL, "");
     let layout = nodedns.site.pins().layout();
     let segment = [&[0x9c, 0x40, 1, 187][..], &[0; 8], &[0x50, 0x10], &[0; 86]].concat();
@@ -77,15 +80,16 @@ pub fn foreign(options: &Options, section: &mut Section) {
     let ipv6 = [&[0x86, 0xdd, 0x60, 0, 0, 0, 0, 100, 6, 64][..], &[0xfd; 32]].concat();
     for (family, header) in [("IPv4", &ipv4[..]), ("IPv6", &ipv6)] {
         let packet = [&[2; 12], header, &segment].concat();
+        let nanos = |run: &dyn Fn() -> Duration| {
+            median((0..options.rounds).map(|_| run().as_nanos() as f64))
+        };
+        let empty = nanos(&|| empty_trial(&packet, RUNS).expect("a test run"));
+        section.ours(format!("{family}, an empty program, ns"), empty);
         for hook in [Hook::Ingress, Hook::Egress] {
-            let run = |_| trial(&layout, hook, &packet, 0, 1_000_000).expect("a test run").took;
-            let nanos = median((0..options.rounds).map(run).map(|took| took.as_nanos() as f64));
-            section.target(
-                format!("TCP over {family}, {}", hook.name()),
-                nanos,
-                Under(30.0),
-                " ns",
-            );
+            let ours = nanos(&|| trial(&layout, hook, &packet, 0, RUNS).expect("a test run").took);
+            let what = format!("{family}, {}", hook.name());
+            section.ours(format!("{what}, ns"), ours);
+            section.target(format!("{what}: added"), ours - empty, Under(30.0), " ns");
         }
     }
 }

@@ -15,8 +15,8 @@ use tracing::{debug, info, warn};
 use super::attacher::Attacher;
 use super::{Path, lock, report};
 
-/// How soon a daemon learns that a newer one has come or gone: well within the heartbeat's life.
-const SUCCESSION_CHECK: Duration = Duration::from_millis(200);
+/// How soon a daemon learns that a newer one has come or gone: within the heartbeat's life.
+const SUCCESSION_CHECK: Duration = Duration::from_millis(500);
 /// How long replies to an outgoing layout's detours are still restored.
 const GRACE: Duration = Duration::from_secs(2);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);

@@ -34,7 +34,7 @@ const MAX_MISSES: usize = 4096;
 const MAX_CONNECTIONS: usize = 2048;
 /// How many refreshes may wait for a thread to take them.
 const MAX_ORDERS: usize = 1024;
-const BEAT: Duration = Duration::from_millis(200);
+const BEAT: Duration = Duration::from_millis(250);
 
 /// What all query threads share.
 pub(crate) struct Shared {
