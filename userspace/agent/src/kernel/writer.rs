@@ -189,12 +189,13 @@ impl Writer {
                 return;
             }
             let known = state.index.find(key);
-            if known.is_some_and(|(its_class, _)| its_class != class) {
+            let is_a_stray_copy = known.is_some_and(|(its_class, _)| its_class != class);
+            let was_since_renewed = known.is_some_and(|(_, at)| at != head.replay.stored_at);
+            let has_expired = !head.replay.is_fresh(now) && !was_since_renewed;
+            let is_unreachable = key != state.key(head.variant, answer.question());
+            if is_a_stray_copy {
                 maps.answers.delete(class, key);
-            } else if !head.replay.is_fresh(now)
-                && known.is_none_or(|(_, at)| at == head.replay.stored_at)
-                || key != state.key(head.variant, answer.question())
-                || goes(&answer, state.index.is_permanent(key))
+            } else if has_expired || is_unreachable || goes(&answer, state.index.is_permanent(key))
             {
                 state.index.delete(&maps.answers, key);
                 maps.answers.delete(class, key);
