@@ -49,16 +49,7 @@ impl Site {
     }
 
     pub fn provide_for_peers(&self) {
-        let plan = Plan {
-            addresses: LOCAL.both().into(),
-            port: 53,
-            health_port: 8080,
-            interface: Some("nodelocaldns".into()),
-            rules: true,
-            chosen_links: Vec::new(),
-            skip_teardown: false,
-            sync_interval: Duration::from_secs(60),
-        };
+        let plan = Plan { addresses: LOCAL.both().into(), ..Plan::default() };
         let keep = || Network::prepare(plan).expect("adding addresses").keep(|_| {});
         self.for_peers.get_or_init(|| self.node.enter(keep));
     }

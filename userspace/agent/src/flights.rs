@@ -1,10 +1,10 @@
 //! Lets identical misses share one fetch, whichever threads they came to.
 
 use std::collections::hash_map::Entry;
-use std::sync::Mutex;
 
 use foldhash::HashMap;
 use nodedns_resolver::{Failure, Outcome, Question};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Flights {
     }
 
     fn join(&self, question: &Question) -> Option<oneshot::Receiver<Outcome>> {
-        match self.0.lock().expect("not poisoned").entry(Box::new(question.clone())) {
+        match self.0.lock().entry(Box::new(question.clone())) {
             Entry::Occupied(mut followers) => {
                 let (sender, receiver) = oneshot::channel();
                 followers.get_mut().push(sender);
@@ -48,7 +48,7 @@ struct Flight<'a> {
 
 impl Drop for Flight<'_> {
     fn drop(&mut self) {
-        let followers = self.flights.0.lock().expect("not poisoned").remove(self.question);
+        let followers = self.flights.0.lock().remove(self.question);
         let Some((followers, outcome)) = followers.zip(self.outcome.as_ref()) else { return };
         for follower in followers {
             let _ = follower.send(outcome.clone());

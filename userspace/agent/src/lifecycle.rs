@@ -33,7 +33,7 @@ pub async fn run(settings: Settings, beside: impl AsyncFnOnce(Daemon)) -> Result
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));
 
-    let network = Network::prepare(plan(&settings))?;
+    let network = Network::prepare(Plan::new(&settings.node, &settings.datapath.interfaces))?;
     let kernel = Kernel::open(&settings, threads)?;
     let daemon = Daemon::start(settings.clone(), kernel.clone(), threads).await?;
     let observed = daemon.clone();
@@ -85,20 +85,6 @@ fn allow_many_sockets() {
     let files = Resource::RLIMIT_NOFILE;
     if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
         warn!("cannot raise the limit on open files: {error}");
-    }
-}
-
-fn plan(settings: &Settings) -> Plan {
-    let node = &settings.node;
-    Plan {
-        addresses: node.local_ips.clone(),
-        port: node.port,
-        health_port: node.health_port,
-        interface: node.setup_interface.then(|| node.interface.clone()),
-        rules: node.setup_rules,
-        chosen_links: settings.datapath.interfaces.clone(),
-        skip_teardown: node.skip_teardown,
-        sync_interval: node.sync_interval,
     }
 }
 

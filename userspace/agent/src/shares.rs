@@ -2,9 +2,10 @@
 
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 
 /// A client may take a place while it holds fewer than are free. So one client gets at most half,
 /// two greedy ones a third each, and some are always left for the quiet.
@@ -28,7 +29,7 @@ impl Shares {
     }
 
     pub fn take(&self, client: IpAddr) -> Option<Place> {
-        let mut ledger = self.0.lock().expect("not poisoned");
+        let mut ledger = self.0.lock();
         if ledger.held.get(&client).copied().unwrap_or(0) >= ledger.free {
             return None;
         }
@@ -40,7 +41,7 @@ impl Shares {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        let mut ledger = self.shares.0.lock().expect("not poisoned");
+        let mut ledger = self.shares.0.lock();
         ledger.free += 1;
         if let Entry::Occupied(mut held) = ledger.held.entry(self.client) {
             *held.get_mut() -= 1;
@@ -65,7 +66,7 @@ mod tests {
         assert_eq!(held.each_ref().map(Vec::len), [32, 16, 8]);
 
         drop(held);
-        assert!(shares.0.lock().unwrap().held.is_empty());
+        assert!(shares.0.lock().held.is_empty());
         assert_eq!(grab(3).len(), 32);
     }
 }

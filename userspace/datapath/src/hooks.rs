@@ -5,7 +5,7 @@ use std::path::Path;
 
 use aya::programs::links::{FdLink, PinnedLink};
 use aya::programs::tc::TcAttachOptions;
-use aya::programs::{LinkOrder, ProgramError, SchedClassifier, XdpMode};
+use aya::programs::{LinkOrder, ProgramError, XdpMode};
 use aya::util::KernelVersion;
 
 use crate::classic::{self, Qdisc};
@@ -24,23 +24,9 @@ pub enum Method {
 
 impl Method {
     pub fn of_this_kernel() -> Self {
-        if has_tcx() { Self::Tcx } else { Self::Classic }
+        let has_tcx = KernelVersion::current().is_ok_and(|it| it >= KernelVersion::new(6, 6, 0));
+        if has_tcx { Self::Tcx } else { Self::Classic }
     }
-}
-
-pub(crate) fn has_tcx() -> bool {
-    KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 6, 0))
-}
-
-/// The names of everyone's TCX programs on a link, in the order in which they run. It takes
-/// SYS_ADMIN.
-pub fn tcx_programs(link: &str, hook: Hook) -> Result<Vec<String>, Error> {
-    if !has_tcx() {
-        return Ok(Vec::new());
-    }
-    let (_revision, programs) = SchedClassifier::query_tcx(link, classic::direction(hook))
-        .doing(format_args!("listing the programs on {link}"))?;
-    Ok(programs.iter().map(|program| String::from_utf8_lossy(program.name()).into()).collect())
 }
 
 /// How [`Hooks::attach`] went.
@@ -71,10 +57,6 @@ impl Hooks {
         let program_ids = Hook::ALL.map(|hook| programs.id(hook));
         let handle = maps::control_id(&layout)?;
         Ok(Self { programs, layout, method: Method::of_this_kernel(), handle, program_ids })
-    }
-
-    pub fn method(&self) -> Method {
-        self.method
     }
 
     pub fn pins(&self) -> &PinDir {

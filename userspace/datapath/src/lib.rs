@@ -4,33 +4,36 @@
 //! [`Maps`] needs neither, and so works while no daemon runs.
 
 mod answers;
+mod claim;
 mod classic;
 mod error;
 mod events;
 mod first_query;
-mod generation;
 mod hooks;
 mod links;
 mod maps;
 mod neighbours;
 mod pins;
 mod programs;
+mod requirements;
 mod sys;
+mod trial;
 
 pub use answers::{Answers, StoredAnswer};
+pub use claim::{Claim, Standing};
 pub use classic::remove_qdiscs;
 pub use error::Error;
 pub use events::{Diagnostics, Events};
 pub use first_query::first_query;
-pub use generation::{Generation, Standing};
-pub use hooks::{Attach, Hooks, Method, retire, tcx_programs};
+pub use hooks::{Attach, Hooks, Method, retire};
 pub use links::{Link, LinkEvent, LinkKind, LinkWatch};
 pub use maps::{Counts, Maps};
 pub use neighbours::{Neighbour, neighbours};
 pub use pins::{Attachment, Hook, Layout, PinDir};
-pub use programs::{
-    Programs, Reflector, Trial, check_capabilities, check_kernel, empty_trial, trial,
-};
+pub use programs::Programs;
+pub use requirements::{check_capabilities, check_kernel};
+pub use sys::trim_heap;
+pub use trial::{Reflector, Trial, empty_trial, trial};
 
 /// The clock of every time in the maps.
 pub fn now() -> u64 {

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::ops::Index;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use aya::maps::lpm_trie::{Key, LpmTrie};
 use aya::maps::{Array, Map, MapData, MapError, MapInfo, PerCpuArray, PerCpuHashMap};
 use nodedns_abi::*;
+use parking_lot::Mutex;
 
 use crate::answers::Answers;
 use crate::error::{Doing, Error};
@@ -92,20 +92,20 @@ impl Maps {
     }
 
     pub fn control(&self) -> Result<Control, Error> {
-        lock(&self.control).get(&0, 0).map(|Pod(control)| control).doing("reading the control map")
+        self.control.lock().get(&0, 0).map(|Pod(control)| control).doing("reading the control map")
     }
 
     pub fn set_control(&self, control: &Control) -> Result<(), Error> {
-        lock(&self.control).set(0, Pod(*control), 0).doing("writing the control map")
+        self.control.lock().set(0, Pod(*control), 0).doing("writing the control map")
     }
 
     /// When the state ends, on the clock of [`now`](crate::now).
     pub fn until(&self, state: Until) -> Result<u64, Error> {
-        lock(&self.until).get(&(state as u32), 0).doing(format_args!("reading {UNTIL}"))
+        self.until.lock().get(&(state as u32), 0).doing(format_args!("reading {UNTIL}"))
     }
 
     pub fn set_until(&self, state: Until, end: u64) -> Result<(), Error> {
-        lock(&self.until).set(state as u32, end, 0).doing(format_args!("writing {UNTIL}"))
+        self.until.lock().set(state as u32, end, 0).doing(format_args!("writing {UNTIL}"))
     }
 
     /// Replaces the private names, which are given by [`private_key`].
@@ -123,7 +123,7 @@ impl Maps {
             missing
                 .try_for_each(|(key, reach)| map.insert(&Key::new(u64::BITS, key), reach as u8, 0))
         };
-        replace(&mut lock(&self.private)).doing(format_args!("writing {PRIVATE}"))
+        replace(&mut self.private.lock()).doing(format_args!("writing {PRIVATE}"))
     }
 
     pub fn counts(&self) -> Result<Counts, Error> {
@@ -168,8 +168,4 @@ pub(crate) fn control_id(layout: &Layout) -> Result<u32, Error> {
 fn open<T: TryFrom<Map, Error = MapError>>(layout: &Layout, name: &str) -> Result<T, Error> {
     let map = MapData::from_pin(layout.map(name)).and_then(Map::from_map_data);
     map.and_then(T::try_from).doing(format_args!("opening {name}"))
-}
-
-fn lock<T>(map: &Mutex<T>) -> MutexGuard<'_, T> {
-    map.lock().unwrap_or_else(PoisonError::into_inner)
 }

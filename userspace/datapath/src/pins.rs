@@ -1,7 +1,7 @@
 //! The directory on a bpffs that keeps maps, programs and links alive between daemons.
 //!
 //! ```text
-//! daemons/<generation>/      locked by a running daemon
+//! daemons/<ready at>/        locked by a running daemon
 //! qdiscs/<link>/             we made this link's clsact qdisc
 //! v<layout>/maps/<name>
 //! v<layout>/programs/<hook>

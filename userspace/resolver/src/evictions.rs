@@ -1,8 +1,9 @@
 //! Counts the answers that the cache drops to make room.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use quick_cache::Lifecycle;
 
 use crate::Answer;
@@ -30,7 +31,7 @@ pub(crate) struct Evictions(Arc<Mutex<HashMap<Shelf, u64>>>);
 
 impl Evictions {
     pub fn counts(&self) -> HashMap<Shelf, u64> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.lock().clone()
     }
 }
 
@@ -39,11 +40,6 @@ impl Lifecycle<u64, Answer> for Evictions {
 
     /// Unlike `on_evict`, this is not called for an answer that is replaced.
     fn before_evict(&self, (): &mut (), _: &u64, answer: &mut Answer) {
-        *self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(Shelf::of(answer))
-            .or_default() += 1;
+        *self.0.lock().entry(Shelf::of(answer)).or_default() += 1;
     }
 }

@@ -6,8 +6,8 @@ use std::hash::{Hash, Hasher};
 use bytes::BufMut;
 use hickory_proto::rr::{Name, RecordType};
 use hickory_proto::serialize::binary::BinDecodable;
-use nodedns_abi::Variant;
 use nodedns_abi::dns::{self, MAX_QUESTION_LEN, flag};
+use nodedns_abi::{Event, Variant};
 
 use crate::wire::{CLASS_IN, Reader};
 
@@ -28,6 +28,11 @@ impl Question {
     /// `None` unless `wire` is exactly one uncompressed question.
     pub fn parse(wire: &[u8], variant: Variant) -> Option<Self> {
         (Reader::new(wire).question()? == wire).then(|| Self::checked(wire, variant))
+    }
+
+    /// That of a hit which the kernel reports.
+    pub fn of_event(event: &Event) -> Option<Self> {
+        Self::parse(event.question.get(..event.question_len.into())?, event.variant)
     }
 
     pub(crate) fn checked(wire: &[u8], variant: Variant) -> Self {

@@ -7,7 +7,6 @@ use hickory_proto::op::Message;
 use nodedns_abi::dns::flag;
 
 use crate::wire::{Layout, Reader, rcode, rtype};
-use crate::{Question, compress};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Response {
@@ -97,11 +96,6 @@ impl Response {
     /// Takes the flags and records of a message built with hickory.
     pub fn from_message(message: &Message, origin: Origin) -> Option<Self> {
         Some(Self { origin, ..Self::parse(&message.to_vec().ok()?)? })
-    }
-
-    /// The response with its records' data parsed, for a stage that must look inside them.
-    pub fn to_message(&self, question: &Question) -> Option<Message> {
-        Message::from_vec(&compress::write(question, self)?.message).ok()
     }
 
     pub fn section(&self, section: Section) -> impl Iterator<Item = &Record> {

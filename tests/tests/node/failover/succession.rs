@@ -1,6 +1,7 @@
 //! Another daemon, or another server, takes the node over.
 
-use nodedns_datapath::{Hook, tcx_programs};
+use aya::programs::{SchedClassifier, TcAttachType};
+use nodedns_datapath::Method;
 use nodedns_tests::*;
 
 use super::{Cluster, assert_lossless, flow};
@@ -23,11 +24,18 @@ impl Cluster {
     /// The programs that are attached to the pod's link, by any means.
     pub(super) fn programs(&self) -> usize {
         let link = &self.pod.link;
-        let by_tcx = |hook| self.node.enter(|| tcx_programs(link, hook)).unwrap().len();
+        let by_tcx = |hook| match Method::of_this_kernel() {
+            Method::Tcx => {
+                self.node.enter(|| SchedClassifier::query_tcx(link, hook)).unwrap().1.len()
+            }
+            Method::Classic => 0,
+        };
         let filters = self
             .node
             .sh(&format!("tc filter show dev {link} ingress; tc filter show dev {link} egress"));
-        by_tcx(Hook::Ingress) + by_tcx(Hook::Egress) + filters.matches("direct-action").count()
+        by_tcx(TcAttachType::Ingress)
+            + by_tcx(TcAttachType::Egress)
+            + filters.matches("direct-action").count()
     }
 }
 

@@ -10,16 +10,8 @@ use nodedns_host::network::{self, Event, Keeper, Network, Part, Plan};
 use nodedns_tests::*;
 
 fn plan(addresses: Pair) -> Plan {
-    Plan {
-        addresses: addresses.both().into(),
-        port: 53,
-        health_port: 8080,
-        interface: Some("nodelocaldns".into()),
-        rules: true,
-        chosen_links: Vec::new(),
-        skip_teardown: false,
-        sync_interval: Duration::from_millis(100),
-    }
+    let sync_interval = Duration::from_millis(100);
+    Plan { addresses: addresses.both().into(), sync_interval, ..Plan::default() }
 }
 
 fn keep(node: &Node, plan: Plan) -> (Keeper, mpsc::Receiver<Event>) {

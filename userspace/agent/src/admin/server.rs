@@ -1,12 +1,11 @@
 //! The daemon's end of the admin socket.
 
-use std::fs;
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use nodedns_host::network::own_sockets;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
@@ -66,7 +65,7 @@ async fn converse(daemon: &Daemon, start: &Start, mut stream: UnixStream) -> io:
 
     let result = match serde_json::from_str(&line) {
         Ok(Request::Status) => Ok(Reply::Status(Box::new(start.status(daemon)))),
-        Ok(Request::Sockets) => sockets().map(Reply::Sockets).map_err(|error| error.to_string()),
+        Ok(Request::Sockets) => Ok(Reply::Sockets(own_sockets())),
         Ok(Request::Flush { pattern }) => flush(daemon, pattern).await.map(Reply::Flushed),
         Ok(Request::List { pattern, limit }) => {
             return list(daemon, pattern, limit, &mut out).await;
@@ -81,11 +80,6 @@ pub async fn send(out: &mut (impl AsyncWrite + Unpin), reply: &Reply) -> io::Res
     let mut line = serde_json::to_vec(reply)?;
     line.push(b'\n');
     out.write_all(&line).await
-}
-
-fn sockets() -> io::Result<Vec<u64>> {
-    let files = fs::read_dir("/proc/self/fd")?.flatten().flat_map(|it| fs::metadata(it.path()));
-    Ok(files.filter(|file| file.file_type().is_socket()).map(|file| file.ino()).collect())
 }
 
 async fn flush(daemon: &Daemon, pattern: Option<Pattern>) -> Result<usize, String> {

@@ -72,11 +72,10 @@ impl Tap {
 
     pub fn kernel_hit(&self, event: &Event) {
         self.report(|| {
-            let question = event.question.get(..event.question_len.into())?;
             Some(Sighting {
                 client: event.client.into(),
                 tcp: false,
-                question: Question::parse(question, event.variant)?,
+                question: Question::of_event(event)?,
                 rcode: event.label.rcode.into(),
                 denial: event.label.flags & Label::DENIAL != 0,
                 source: Source::Kernel,

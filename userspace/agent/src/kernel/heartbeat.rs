@@ -1,12 +1,9 @@
 //! Tells the programs that the daemon is alive. The query threads write it themselves, and the
 //! slowest of them sets its time, so it stops when any of them does.
 
-use std::sync::Mutex;
-
 use nodedns_abi::{HEARTBEAT_LIFE, Until};
 use nodedns_datapath::{Error, Maps, now};
-
-use super::lock;
+use parking_lot::Mutex;
 
 pub struct Heartbeat(Mutex<State>);
 
@@ -22,13 +19,13 @@ impl Heartbeat {
     }
 
     pub fn beat(&self, maps: &Maps, thread: usize) -> Result<(), Error> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.progress[thread] = now();
         state.write(maps)
     }
 
     pub fn turn(&self, maps: &Maps, on: bool) -> Result<(), Error> {
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         state.is_on = on;
         state.write(maps)
     }

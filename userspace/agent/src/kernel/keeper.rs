@@ -2,18 +2,19 @@
 //! Attaching a program can block for many milliseconds, so nothing else runs here.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nodedns_abi::Until;
 use nodedns_config::Settings;
-use nodedns_datapath::{Diagnostics, Error, Generation, Hook, Hooks, PinDir, Standing, retire};
+use nodedns_datapath::{Claim, Diagnostics, Error, Hook, Hooks, PinDir, Standing, retire};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tracing::{debug, info, warn};
 
 use super::attacher::Attacher;
-use super::{Path, lock, report};
+use super::{Path, report};
 
 /// How soon a daemon learns that a newer one has come or gone: within the heartbeat's life.
 const SUCCESSION_CHECK: Duration = Duration::from_millis(500);
@@ -32,7 +33,7 @@ pub struct Keeper {
 
 enum Office {
     Unclaimed,
-    Held(Generation),
+    Held(Claim),
     Resigned,
 }
 
@@ -89,17 +90,17 @@ impl Keeper {
 
     pub async fn start(&self) {
         let (started, done) = oneshot::channel();
-        if lock(&self.start).take().is_some_and(|start| start.send(started).is_ok()) {
+        if self.start.lock().take().is_some_and(|start| start.send(started).is_ok()) {
             let _ = done.await;
         }
     }
 
     /// Hands the maps to an older daemon that still runs, or else leaves them saying that none does.
     pub(super) fn resign(&self, path: &Path) {
-        let mut office = lock(&self.office);
+        let mut office = self.office.lock();
         path.stand_down();
-        if let Office::Held(generation) = &mut *office
-            && !matches!(generation.standing(), Ok(Standing::Superseded))
+        if let Office::Held(claim) = &mut *office
+            && !matches!(claim.standing(), Ok(Standing::Superseded))
         {
             report(path.maps.set_until(Until::Alive, 0));
         }
@@ -135,13 +136,13 @@ impl Path {
 }
 
 fn standing(office: &Mutex<Office>, pins: &PinDir) -> Standing {
-    let mut office = lock(office);
+    let mut office = office.lock();
     let mut look = || {
         if matches!(*office, Office::Unclaimed) {
-            *office = Office::Held(Generation::claim(pins)?);
+            *office = Office::Held(Claim::make(pins)?);
         }
         match &mut *office {
-            Office::Held(generation) => generation.standing(),
+            Office::Held(claim) => claim.standing(),
             Office::Unclaimed | Office::Resigned => Ok(Standing::Superseded),
         }
     };
@@ -165,7 +166,7 @@ async fn hold_office(
 ) -> Result<Infallible, Error> {
     {
         // Under the lock, so that a resignation comes wholly before or wholly after.
-        let office = lock(office);
+        let office = office.lock();
         if !matches!(*office, Office::Resigned) {
             path.writer.take_over(&path.maps)?;
             path.heartbeat.turn(&path.maps, true)?;

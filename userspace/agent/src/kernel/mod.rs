@@ -8,14 +8,15 @@ mod steering;
 mod writer;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nodedns_abi::{Reach, Replay, SIZE_CLASSES, SOCKET_MARK, Variant};
 use nodedns_config::{DatapathMode, Settings};
 pub use nodedns_datapath::Error;
 use nodedns_datapath::{Events, Hooks, Maps, Method, PinDir, Programs};
+use parking_lot::Mutex;
 use tracing::{Level, warn};
 
 use self::heartbeat::Heartbeat;
@@ -172,7 +173,7 @@ impl Kernel {
 
     /// Hits near expiry, logged hits and traced hits. It is given out once.
     pub fn take_events(&self) -> Option<Events> {
-        lock(&self.0.events).take()
+        self.0.events.lock().take()
     }
 
     /// For reading counters and answers, and for the tracing and pause switches.
@@ -217,8 +218,4 @@ fn report(result: Result<(), Error>) {
     if let Err(error) = result {
         warn!("{error}");
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,14 +4,14 @@
 //! on all answers takes the lock for one at a time, so that it never holds them up.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 
 use nodedns_abi::{Control, Reach, Replay, SIZE_CLASSES, Variant, private_key};
 use nodedns_datapath::{Answers, Error, Maps, StoredAnswer, now};
+use parking_lot::Mutex;
 use tracing::warn;
 
 use super::index::Index;
-use super::{LocalNames, lock, steering};
+use super::{LocalNames, steering};
 
 #[derive(Default)]
 pub struct Writer {
@@ -31,18 +31,18 @@ struct State {
 
 impl Writer {
     pub fn is_active(&self) -> bool {
-        lock(&self.state).is_active
+        self.state.lock().is_active
     }
 
     pub fn fill(&self) -> [usize; SIZE_CLASSES.len()] {
-        lock(&self.state).index.fill()
+        self.state.lock().index.fill()
     }
 
     /// Adopts the answers in the maps if they were made under the same settings.
     pub fn take_over(&self, maps: &Maps) -> Result<(), Error> {
         let found = maps.control()?;
         {
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             // A new seed puts every old answer out of reach at once, and so too those that the
             // outgoing daemon writes before it notices us.
             let is_warm = found.settings == state.control.settings;
@@ -53,21 +53,21 @@ impl Writer {
             state.write_control(maps)?;
         }
         self.reconcile(maps)?;
-        self.write_local(maps, &lock(&self.local))
+        self.write_local(maps, &self.local.lock())
     }
 
     pub fn is_overwritten(&self, maps: &Maps) -> bool {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         state.is_active && maps.control().is_ok_and(|found| found.seed != state.control.seed)
     }
 
     pub fn stand_down(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         (state.is_active, state.index) = (false, Index::default());
     }
 
     pub fn steer(&self, maps: &Maps, control: Control) -> Result<(), Error> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let Control { seed, has_private_names, .. } = state.control;
         state.control = Control { seed, has_private_names, ..control };
         state.write_control(maps)
@@ -75,13 +75,13 @@ impl Writer {
 
     /// Returns whether that is news.
     pub fn bar_detours(&self, maps: &Maps) -> Result<bool, Error> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let is_news = !std::mem::replace(&mut state.detours_barred, true);
         state.write_control(maps).map(|()| is_news)
     }
 
     pub fn publish(&self, maps: &Maps, variant: Variant, replay: &Replay, body: &[u8]) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let key = state.key(variant, Answers::question(body));
         let is_there = state.index.find(key).is_some_and(|(_, stored)| stored >= replay.stored_at);
         if state.is_active && !is_there && !state.index.is_permanent(key) {
@@ -90,7 +90,7 @@ impl Writer {
     }
 
     pub fn remove(&self, maps: &Maps, variant: Variant, question: &[u8]) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let key = state.key(variant, question);
         if !state.index.is_permanent(key) {
             state.index.delete(&maps.answers, key);
@@ -110,15 +110,15 @@ impl Writer {
 
     pub fn sweep(&self, maps: &Maps) {
         let now = now();
-        let expired = lock(&self.state).index.expired(now);
+        let expired = self.state.lock().index.expired(now);
         for key in expired {
-            lock(&self.state).index.delete_if_expired(&maps.answers, key, now);
+            self.state.lock().index.delete_if_expired(&maps.answers, key, now);
         }
-        lock(&self.state).index.shrink();
+        self.state.lock().index.shrink();
     }
 
     pub fn set_local(&self, maps: &Maps, names: LocalNames) -> Result<(), Error> {
-        let mut local = lock(&self.local);
+        let mut local = self.local.lock();
         *local = Some(names);
         self.write_local(maps, &local)
     }
@@ -133,7 +133,7 @@ impl Writer {
             }
         }
 
-        let seed = lock(&self.state).control.seed;
+        let seed = self.state.lock().control.seed;
         let mut unwritten: HashMap<u64, _> = (names.answers.iter())
             .map(|(variant, replay, body)| {
                 let key = Answers::key(seed, *variant, Answers::question(body));
@@ -153,7 +153,7 @@ impl Writer {
         })?;
         let left_out = (unwritten.into_iter())
             .filter(|&(key, answer)| {
-                let mut state = lock(&self.state);
+                let mut state = self.state.lock();
                 let is_left_out = !state.index.put(&maps.answers, key, answer, true);
                 if is_left_out {
                     state.index.delete(&maps.answers, key);
@@ -167,7 +167,7 @@ impl Writer {
             );
         }
 
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.control.has_private_names = (!private.is_empty()).into();
         state.write_control(maps)?;
         drop(state);
@@ -184,7 +184,7 @@ impl Writer {
         let now = now();
         maps.answers.for_each(|answer| {
             let StoredAnswer { class, key, head, .. } = answer;
-            let mut state = lock(&self.state);
+            let mut state = self.state.lock();
             if !state.is_active {
                 return;
             }

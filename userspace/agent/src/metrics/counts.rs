@@ -1,13 +1,13 @@
 //! What one query thread counts. Only a scrape ever takes its lock from it, for one copy.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 use nodedns_resolver::{Answer, Asker, Failure, Origin, Outcome, Zone};
+use parking_lot::Mutex;
 
 use super::histogram::Histogram;
-use super::lock;
 use crate::admin;
 use crate::observe::{Exchange, Served};
 
@@ -127,7 +127,7 @@ impl ThreadCounts {
             dnssec_ok: query.dnssec_ok(),
             source: Source::of(outcome),
         };
-        let mut counts = lock(&self.0);
+        let mut counts = self.0.lock();
         let replies = counts
             .replies
             .entry(kind)
@@ -138,7 +138,7 @@ impl ThreadCounts {
     }
 
     pub fn prefetched(&self, zone: &Zone, asker: &Asker) {
-        let mut counts = lock(&self.0);
+        let mut counts = self.0.lock();
         let entry = counts.prefetches.entry((asker.listener, zone.id));
         entry.or_insert_with(|| (Site::new(asker.listener, zone), 0)).1 += 1;
     }
@@ -154,6 +154,6 @@ impl ThreadCounts {
         };
         // An upstream could otherwise make a series for each of the 4,096 extended rcodes.
         let kind = ExchangeKind { to: peer.address, protocol, reused, rcode: rcode.min(24) };
-        lock(&self.0).exchanges.entry(kind).or_insert(Histogram::NANOSECONDS).observe(took_ns);
+        self.0.lock().exchanges.entry(kind).or_insert(Histogram::NANOSECONDS).observe(took_ns);
     }
 }

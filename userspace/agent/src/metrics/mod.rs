@@ -11,11 +11,12 @@ mod queries;
 mod upstreams;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use nodedns_host::network;
+use parking_lot::Mutex;
 
 use self::counts::Counts;
 pub(crate) use self::counts::{Source, ThreadCounts};
@@ -53,19 +54,19 @@ impl Metrics {
 
     pub fn for_thread(&self) -> ThreadCounts {
         let counts = Arc::default();
-        lock(&self.threads).push(Arc::clone(&counts));
+        self.threads.lock().push(Arc::clone(&counts));
         ThreadCounts(counts)
     }
 
     pub fn count_faults(&self, faults: Faults) {
-        let total = &mut lock(&self.incidents).faults;
+        let total = &mut self.incidents.lock().faults;
         total.reloads += faults.reloads;
         total.config_maps += faults.config_maps;
         total.etc_hosts += faults.etc_hosts;
     }
 
     pub fn count_network(&self, event: network::Event) {
-        let mut incidents = lock(&self.incidents);
+        let mut incidents = self.incidents.lock();
         match event {
             network::Event::Restored(part) => *incidents.restored.entry(part).or_default() += 1,
             network::Event::Failed(part) => *incidents.failed.entry(part).or_default() += 1,
@@ -73,7 +74,7 @@ impl Metrics {
     }
 
     pub fn note_reload(&self) {
-        let mut incidents = lock(&self.incidents);
+        let mut incidents = self.incidents.lock();
         incidents.reloads += 1;
         incidents.loaded_at = SystemTime::now();
     }
@@ -81,9 +82,9 @@ impl Metrics {
     /// All metrics, in Prometheus's text format. It reads the whole cache, so it may take a while.
     pub fn scrape(&self, daemon: &Daemon) -> String {
         let (mut page, generation) = (Page::default(), daemon.generation());
-        let threads = lock(&self.threads).clone();
+        let threads = self.threads.lock().clone();
         for thread in threads {
-            let counts = lock(&thread).clone();
+            let counts = thread.lock().clone();
             queries::add(&mut page, &counts);
             upstreams::add_exchanges(&mut page, &counts);
         }
@@ -92,15 +93,15 @@ impl Metrics {
         kernel::add(&mut page, daemon.kernel(), &generation.resolver, &self.baseline);
         node::add_settings(&mut page, &generation.resolver);
         node::add_process(&mut page, PANICS.load(Relaxed), daemon.observers());
-        lock(&self.incidents).add(&mut page, generation.settings());
+        self.incidents.lock().add(&mut page, generation.settings());
         page.render()
     }
 
     /// How many replies userspace has sent, by where they came from.
     pub fn replies(&self) -> BTreeMap<admin::Source, u64> {
         let mut totals = BTreeMap::from(admin::Source::ALL.map(|source| (source, 0)));
-        for thread in lock(&self.threads).iter() {
-            for (kind, replies) in &lock(thread).replies {
+        for thread in self.threads.lock().iter() {
+            for (kind, replies) in &thread.lock().replies {
                 *totals.entry(kind.source.in_brief()).or_default() += replies.times.count();
             }
         }
@@ -108,7 +109,7 @@ impl Metrics {
     }
 
     pub fn count_health_check(&self, took_ns: u64, passed: bool) {
-        let mut incidents = lock(&self.incidents);
+        let mut incidents = self.incidents.lock();
         incidents.health_checks.observe(took_ns);
         incidents.failed_health_checks += u64::from(!passed);
     }
@@ -116,11 +117,7 @@ impl Metrics {
     /// What node-cache serves on a port of its own.
     pub fn scrape_setup_errors(&self) -> String {
         let mut page = Page::default();
-        lock(&self.incidents).add_setup_errors(&mut page);
+        self.incidents.lock().add_setup_errors(&mut page);
         page.render()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

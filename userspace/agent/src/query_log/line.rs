@@ -54,10 +54,7 @@ impl Line {
 
     pub fn of_kernel_hit(event: &Event) -> Option<Self> {
         Some(Self {
-            question: Question::parse(
-                event.question.get(..event.question_len.into())?,
-                event.variant,
-            )?,
+            question: Question::of_event(event)?,
             client: (IpAddr::from(event.client), event.port).into(),
             local: None,
             tcp: false,

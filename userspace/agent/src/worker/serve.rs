@@ -123,8 +123,7 @@ impl Worker {
     }
 
     pub(super) fn refresh_for_kernel(self: &Rc<Self>, site: &Site, event: &Event) {
-        let wire = event.question.get(..event.question_len.into()).unwrap_or_default();
-        let Some(question) = Question::parse(wire, event.variant) else { return };
+        let Some(question) = Question::of_event(event) else { return };
         let view = site.view();
         if view.generation.resolver.note_kernel_hits(view.zone(&question), &question, event.hits) {
             let client = (IpAddr::from(event.client), event.port).into();

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::{Context, Result, bail, ensure};
 use nodedns_abi::{SECOND, Until};
 use nodedns_agent::admin::{self, Connection, Entry, Pattern, Record, Reply, Request, entries};
-use nodedns_datapath::{Generation, Maps, now};
+use nodedns_datapath::{Claim, Maps, now};
 use serde_json::json;
 
 use super::{Node, write_json};
@@ -92,7 +92,7 @@ fn maps_without_daemon(node: &Node) -> Result<Maps> {
 fn flush(node: &Node, pattern: Option<Pattern>) -> Result<usize> {
     let mut daemons = Connection::all(&node.pin_dir)?.collect::<Result<Vec<_>, _>>()?;
     if daemons.is_empty() {
-        let is_hidden = Generation::is_any_running(&node.pins());
+        let is_hidden = Claim::is_any_running(&node.pins());
         ensure!(!is_hidden, "the daemon's admin socket is not in this /run: flush from its pod");
         return Ok(entries::flush_kernel(&maps_without_daemon(node)?, pattern.as_ref())?);
     }

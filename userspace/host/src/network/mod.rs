@@ -11,42 +11,28 @@ mod link;
 mod listeners;
 mod netlink;
 mod nftables;
+mod plan;
 mod table;
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tracing::{info, warn};
 
+pub use expression::Protocol;
 use firewall::Firewall;
 use link::Links;
+pub use listeners::{own_sockets, rival};
+pub use plan::Plan;
 use table::Table;
 
 /// How often the link and the rules are checked, unless the plan asks for more.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug)]
-pub struct Plan {
-    pub addresses: Vec<IpAddr>,
-    pub port: u16,
-    /// A TCP port on the addresses whose traffic also stays out of conntrack.
-    pub health_port: u16,
-    /// The link to make and put the addresses on. With `None`, someone else provides them.
-    pub interface: Option<String>,
-    /// Whether to touch netfilter.
-    pub rules: bool,
-    /// Globs from `--interface`. Queries that come in by the link of a default route are answered
-    /// only if it is among them.
-    pub chosen_links: Vec<String>,
-    /// Whether a stop leaves even Service addresses in place.
-    pub skip_teardown: bool,
-    /// The longest time between checks.
-    pub sync_interval: Duration,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
@@ -130,7 +116,7 @@ impl Network {
         let shared = Arc::clone(&network);
         thread::spawn(move || {
             while dropped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                let mut network = shared.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut network = shared.lock();
                 let Some(network) = network.as_mut() else { return };
                 network.check(&mut |event| {
                     if let Event::Restored(part) = event {
@@ -192,7 +178,7 @@ pub struct Keeper {
 impl Keeper {
     /// Hands new UDP queries to Service addresses back to kube-proxy, while replies still get out.
     pub fn drain(&self) {
-        if let Some(network) = &mut *self.network.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(network) = &mut *self.network.lock() {
             network.draining = true;
             if network.plan.rules {
                 network.write_table().unwrap_or_else(|error| warn!("{error}"));
@@ -203,7 +189,7 @@ impl Keeper {
     /// Removes the table, and the addresses that are not link-local unless another process serves
     /// them. A link-local address stays, so that clients are refused at once and do not time out.
     pub fn stop(self) {
-        let network = self.network.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let network = self.network.lock().take();
         if let Some(Err(error)) = network.map(Network::tear_down) {
             warn!("{error}");
         }

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use crate::error::{Doing, Error};
 use crate::pins::{PinDir, make_directory, names, remove_tree};
 
-/// Dropping it hands over to the next newest daemon.
-pub struct Generation {
+/// A daemon's place in the succession. Dropping it hands over to the next newest daemon.
+pub struct Claim {
     pins: PinDir,
     number: u64,
     _lock: File,
@@ -24,8 +24,8 @@ pub enum Standing {
     Superseded,
 }
 
-impl Generation {
-    pub fn claim(pins: &PinDir) -> Result<Self, Error> {
+impl Claim {
+    pub fn make(pins: &PinDir) -> Result<Self, Error> {
         let claimed = Self::enter(pins, crate::now())?;
         for dead in numbers(pins).filter(|&other| other < claimed.number && !is_held(pins, other)) {
             remove_tree(&entry(pins, dead))?;
@@ -33,7 +33,7 @@ impl Generation {
         Ok(claimed)
     }
 
-    /// Whether any daemon that has claimed a generation still runs.
+    /// Whether any daemon that has made a claim still runs.
     pub fn is_any_running(pins: &PinDir) -> bool {
         numbers(pins).any(|number| is_held(pins, number))
     }
