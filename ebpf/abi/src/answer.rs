@@ -39,12 +39,17 @@ impl Replay {
 
     #[inline(always)]
     pub const fn is_fresh(&self, now: u64) -> bool {
-        !self.has_lasted(self.fresh_ms, now)
+        now < self.expiry()
+    }
+
+    #[inline(always)]
+    pub const fn expiry(&self) -> u64 {
+        self.time_at_age(self.fresh_ms)
     }
 
     #[inline(always)]
     pub const fn wants_refresh(&self, now: u64) -> bool {
-        self.has_lasted(self.refresh_ms, now)
+        now >= self.time_at_age(self.refresh_ms)
     }
 
     /// Whole seconds since it was stored.
@@ -59,8 +64,8 @@ impl Replay {
     }
 
     #[inline(always)]
-    const fn has_lasted(&self, ms: u32, now: u64) -> bool {
-        ms != Self::FOREVER && now >= self.stored_at + ms as u64 * MILLISECOND
+    const fn time_at_age(&self, ms: u32) -> u64 {
+        if ms == Self::FOREVER { u64::MAX } else { self.stored_at + ms as u64 * MILLISECOND }
     }
 }
 

@@ -60,14 +60,26 @@ impl Scratch {
         for index in steps(control.address_count.into(), MAX_ADDRESSES, 1) {
             let address = &control.addresses[index];
             if address.ip == self.frame.destination {
-                // Field by field: one copy of this size becomes a call that moves single bytes.
-                let ours = &mut self.address;
-                (ours.ip, ours.while_alive) = (address.ip, address.while_alive);
-                (ours.while_stalled, ours.while_gone) = (address.while_stalled, address.while_gone);
-                (ours.scope, self.address_index) = (address.scope, index as u8);
+                self.address_index = index as u8;
+                // SAFETY: both are whole `Address`es, which are made of aligned words.
+                unsafe { copy_words(address, &mut self.address) };
                 return true;
             }
         }
         false
+    }
+}
+
+/// A plain copy from one map to another becomes a call that moves single bytes.
+///
+/// # Safety
+/// `T` is aligned as a `u64`, and has no padding.
+#[inline(always)]
+unsafe fn copy_words<T>(from: &T, to: &mut T) {
+    let (from, to) =
+        (core::ptr::from_ref(from).cast::<u64>(), core::ptr::from_mut(to).cast::<u64>());
+    for word in 0..size_of::<T>() / 8 {
+        // SAFETY: left to the caller.
+        unsafe { to.add(word).write(from.add(word).read_volatile()) };
     }
 }

@@ -10,6 +10,7 @@ use nix::sys::socket::{setsockopt, sockopt::RcvBufForce};
 use nodedns_tests::{Client, LOCAL, Namespace};
 
 use crate::names::{Names, OUTSIDE};
+use crate::report::quantile;
 use crate::wire::{Edns, Name, Verdict, encode_zone, framed, take_frames};
 
 /// The timeout that injected pods use. A later reply counts as lost.
@@ -74,11 +75,11 @@ impl Load {
         right as f64 / time.as_secs_f64()
     }
 
-    /// The times of one client's queries, asked one after another.
-    pub fn latencies(&self, host: &Namespace, time: Duration) -> Vec<Duration> {
+    /// A quantile of the times of one client's queries, asked one after another, in microseconds.
+    pub fn latency(&self, host: &Namespace, time: Duration, share: f64) -> f64 {
         let load = self.clone().window(1);
         let tally = Session::new(&load, 0).timed().saturate(&self.socket(host), time, u64::MAX);
-        tally.timings.into_iter().map(|(_, took)| took).collect()
+        quantile(tally.timings.iter().map(|(_, took)| took.as_secs_f64() * 1e6), share)
     }
 
     /// Asks for the first `count` names, as when filling a cache.
@@ -112,13 +113,14 @@ impl Load {
         session.tally
     }
 
-    /// Right answers a second on one TCP connection, which is made anew if the server closes it.
-    pub fn pipelined_rate(&self, host: &Namespace, time: Duration) -> f64 {
+    /// Right answers a second on one TCP connection, which is made anew after `each` queries, or if
+    /// the server closes it.
+    pub fn tcp_rate(&self, host: &Namespace, time: Duration, each: u64) -> f64 {
         let right = host.enter(|| {
             let (mut session, end) = (Session::new(self, 0), Instant::now() + time);
             while Instant::now() < end {
                 let stream = TcpStream::connect((self.server, 53)).expect("connecting");
-                let _ = session.pipeline(stream, end);
+                let _ = session.pipeline(stream, end, each);
             }
             session.tally.right
         });
@@ -182,14 +184,15 @@ impl<'a> Session<'a> {
         self.tally
     }
 
-    fn pipeline(&mut self, mut stream: TcpStream, end: Instant) -> std::io::Result<()> {
+    fn pipeline(&mut self, mut stream: TcpStream, end: Instant, count: u64) -> std::io::Result<()> {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(TIMEOUT))?;
         let (mut chunk, mut queries, mut replies) = ([0; 32 << 10], Vec::new(), Vec::new());
+        let before = self.tally.sent;
         self.in_flight = 0;
-        while Instant::now() < end {
+        while Instant::now() < end && (self.tally.sent - before < count || self.in_flight > 0) {
             queries.clear();
-            while self.in_flight < self.load.window {
+            while self.in_flight < self.load.window && self.tally.sent - before < count {
                 framed(&mut queries, |out| self.write_query(out));
             }
             stream.write_all(&queries)?;

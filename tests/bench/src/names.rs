@@ -1,5 +1,6 @@
 //! Which names a client asks for.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -59,4 +60,19 @@ impl Names {
             }
         }
     }
+}
+
+/// A hosts list of the entries from 1 to `count`.
+pub fn hosts_yaml(count: u32) -> String {
+    let entry = |n| format!("- domain: {}\n  ip: {}\n", listed_name(n), listed_address(n));
+    (1..=count).map(entry).collect()
+}
+
+/// The upstream denies these names, so an address can only come from the list.
+pub fn listed_name(number: u32) -> String {
+    Name { answer: Answer::Denial, number }.text(OUTSIDE)
+}
+
+pub fn listed_address(number: u32) -> IpAddr {
+    Ipv4Addr::from_bits(10 << 24 | number).into()
 }

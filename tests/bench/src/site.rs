@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use nodedns_datapath::{Maps, PinDir, Reflector};
+use nodedns_datapath::{Maps, Reflector};
 use nodedns_host::network::{Keeper, Network, Plan};
 use nodedns_tests::{Daemon, KUBE_DNS, LOCAL, Node, Pod, Process, RecordType, query};
 
@@ -54,12 +54,8 @@ impl Site {
         self.for_peers.get_or_init(|| self.node.enter(keep));
     }
 
-    pub fn pins(&self) -> PinDir {
-        PinDir::new(self.node.path("/sys/fs/bpf/nodedns"))
-    }
-
     pub fn kernel_hits(&self) -> u64 {
-        let counts = Maps::open(&self.pins()).and_then(|maps| maps.counts());
+        let counts = Maps::open(&self.node.pins()).and_then(|maps| maps.counts());
         counts.map_or(0, |counts| counts[nodedns_abi::Outcome::Hit])
     }
 
@@ -73,7 +69,7 @@ impl Site {
     }
 
     pub fn map_memory(&self) -> f64 {
-        Maps::memory(&self.pins()).unwrap_or(0) as f64 / MIB
+        Maps::memory(&self.node.pins()).unwrap_or(0) as f64 / MIB
     }
 }
 

@@ -3,15 +3,14 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use futures::future::{join_all, select_all};
 use nodedns_abi::Event;
 use nodedns_config::Settings;
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::kernel::Kernel;
 use crate::observe::Observers;
-use crate::sockets::Sockets;
+use crate::sockets::{self, Sockets};
 use crate::worker::{self, Order, Shared};
 use crate::{Error, Generation, clock, local_names};
 
@@ -20,7 +19,7 @@ use crate::{Error, Generation, clock, local_names};
 pub struct Daemon(Arc<Inner>);
 
 struct Inner {
-    generation: ArcSwap<Generation>,
+    generation: watch::Sender<Arc<Generation>>,
     shared: Arc<Shared>,
     workers: Vec<mpsc::Sender<Order>>,
     /// Held by a reload or a flush. False once the daemon is stopping.
@@ -39,7 +38,7 @@ impl Daemon {
         let shared = Arc::new(Shared::new(kernel.clone(), Observers::new(&kernel)));
         let workers = (0..threads).map(|index| worker::spawn(index, shared.clone()));
         let daemon = Self(Arc::new(Inner {
-            generation: generation.clone().into(),
+            generation: watch::Sender::new(generation.clone()),
             workers: workers.collect::<Result<_, _>>().map_err(Error::Start)?,
             shared,
             serving: true.into(),
@@ -50,7 +49,11 @@ impl Daemon {
 
     /// The settings in force, with the cache and the upstreams.
     pub fn generation(&self) -> Arc<Generation> {
-        self.0.generation.load_full()
+        self.0.generation.borrow().clone()
+    }
+
+    pub(crate) fn generations(&self) -> watch::Receiver<Arc<Generation>> {
+        self.0.generation.subscribe()
     }
 
     pub fn kernel(&self) -> &Kernel {
@@ -119,6 +122,7 @@ impl Daemon {
         });
         let dropped = dropped.await.map_err(|_| Error::ThreadStopped);
 
+        drop(old);
         self.adopt(new, sockets).await;
         dropped
     }
@@ -126,18 +130,25 @@ impl Daemon {
     async fn adopt(&self, generation: Arc<Generation>, mut sockets: Vec<Vec<Sockets>>) {
         let Generation { resolver, .. } = &*generation;
         self.kernel().configure(resolver.settings(), |at| Some(resolver.scope(at)?.id));
-        self.0.generation.store(generation.clone());
+        self.0.generation.send_replace(generation.clone());
         self.order(|done| {
             Order::Adopt(generation.clone(), sockets.pop().unwrap_or_default(), done)
         })
         .await;
-        local_names::publish(self.kernel().clone(), generation).await;
+        let kernel = self.kernel().clone();
+        // A panic has been logged and counted, and DNS goes on.
+        let _ = tokio::task::spawn_blocking(move || {
+            local_names::publish(&kernel, generation);
+            // Reading a long hosts list takes several times the memory that serving it does.
+            nodedns_datapath::trim_heap();
+        })
+        .await;
     }
 
     /// Takes a hit that the kernel reports. One near expiry has its answer fetched anew, unless the
     /// threads are too busy to.
     pub(crate) fn hear(&self, event: &Event) {
-        self.observers().kernel_hit(event, &self.0.generation.load());
+        self.observers().kernel_hit(event, &self.generation());
         if event.wants_refresh != 0 {
             let worker = &self.0.workers[rand::random_range(..self.0.workers.len())];
             let _ = worker.try_send(Order::Refresh(Box::new(*event)));
@@ -179,10 +190,11 @@ fn bind(
     threads: usize,
 ) -> Result<Vec<Vec<Sockets>>, Error> {
     let added = &new.listeners() - &old.map(Settings::listeners).unwrap_or_default();
-    let bind = |&address: &SocketAddr| {
+    let bind = |address: SocketAddr, cpu| {
         let owned = new.node.local_ips.contains(&address.ip());
-        Sockets::bind(address, owned, kernel.socket_mark())
+        Sockets::bind(address, owned, kernel.socket_mark(), cpu)
             .map_err(|cause| Error::Listen { address, cause })
     };
-    (0..threads).map(|_| added.iter().map(bind).collect()).collect()
+    let cpus = sockets::allowed_cpus().chain(0..).take(threads);
+    cpus.map(|cpu| added.iter().map(|&address| bind(address, cpu)).collect()).collect()
 }

@@ -9,12 +9,8 @@ use nodedns_resolver::{Answer, Resolver};
 use crate::kernel::{Kernel, LocalNames};
 use crate::{Generation, clock};
 
-pub async fn publish(kernel: Kernel, generation: Arc<Generation>) {
-    if kernel.maps().is_some() {
-        let task = move || kernel.set_local(local_names(&generation.resolver));
-        // A panic has been logged and counted, and DNS goes on.
-        let _ = tokio::task::spawn_blocking(task).await;
-    }
+pub fn publish(kernel: &Kernel, generation: Arc<Generation>) {
+    kernel.set_local(Box::new(move || local_names(&generation.resolver)));
 }
 
 fn local_names(resolver: &Resolver) -> LocalNames {

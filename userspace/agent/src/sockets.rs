@@ -3,7 +3,9 @@
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 
+use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::socket::{setsockopt, sockopt};
+use nix::unistd::Pid;
 use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -23,8 +25,16 @@ pub(crate) struct Sockets {
 
 impl Sockets {
     /// An `owned` address is ours to add, so it need not be there yet.
-    pub fn bind(address: SocketAddr, owned: bool, mark: Option<u32>) -> io::Result<Self> {
+    pub fn bind(
+        address: SocketAddr,
+        owned: bool,
+        mark: Option<u32>,
+        cpu: usize,
+    ) -> io::Result<Self> {
         let udp = open(address, Type::DGRAM, owned, mark)?;
+        // From Linux 6.2 it gets the queries that are sent on `cpu`. The scheduler can then keep
+        // its thread beside their senders, and waking another CPU costs more than a hit does.
+        udp.set_cpu_affinity(cpu)?;
         // Without NET_ADMIN, the node's limit applies.
         setsockopt(&udp, sockopt::RcvBufForce, &UDP_BUFFER)
             .or_else(|_| udp.set_recv_buffer_size(UDP_BUFFER))?;
@@ -45,6 +55,11 @@ impl Sockets {
         tcp.listen(BACKLOG)?;
         Ok(Self { address, udp: udp.into(), tcp: tcp.into() })
     }
+}
+
+pub(crate) fn allowed_cpus() -> impl Iterator<Item = usize> {
+    let allowed = sched_getaffinity(Pid::this()).unwrap_or_default();
+    (0..CpuSet::count()).filter(move |&cpu| allowed.is_set(cpu) == Ok(true))
 }
 
 /// Unlike tokio's own UDP socket, this does not wake its thread whenever a datagram has been sent.

@@ -60,30 +60,30 @@ impl Cache {
         self.answers.set_capacity(entries.saturating_mul(BYTES_PER_ENTRY).max(MIN_BYTES));
     }
 
-    /// The answer to `question`, fresh or not, counted as a hit.
+    /// The answer to `question`, fresh or not, counted as a hit, and whether `hot` had it.
     pub(crate) fn find<'a>(
         &self,
         hot: &'a mut Hot,
         question: &Question,
         prefetch: Option<Prefetch>,
         now: u64,
-    ) -> Option<&'a Answer> {
+    ) -> Option<(&'a Answer, bool)> {
         let key = self.hasher.hash_one(question);
         let slot = &mut hot.slots[key as usize % Hot::SLOTS];
         let held = slot.answer.as_ref().filter(|answer| answer.answers(question));
         if slot.uncounted < Hot::USES && held.is_some_and(|answer| answer.is_current(now)) {
             slot.uncounted += 1;
-            return slot.answer.as_ref();
+            return slot.answer.as_ref().zip(Some(true));
         }
 
         let hits = 1 + if held.is_some() { std::mem::take(slot).uncounted } else { 0 };
         let answer = self.answers.get(&key).filter(|answer| answer.answers(question))?;
         answer.count_hits(hits, prefetch, now);
         if answer.hits() < Hot::USES || answer.body().len() > Hot::MAX_BODY_LEN {
-            return Some(hot.other.insert(answer));
+            return Some((hot.other.insert(answer), false));
         }
         slot.uncounted = 0;
-        Some(slot.answer.insert(answer))
+        Some((slot.answer.insert(answer), false))
     }
 
     /// The answer to `question`, fresh or not, without counting a hit.

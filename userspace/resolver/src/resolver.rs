@@ -31,6 +31,8 @@ pub struct Resolver {
 pub enum Step<'a> {
     /// Reply now, and if `refresh` is set, fetch the answer anew behind.
     Reply { outcome: Outcome<&'a Answer>, refresh: bool },
+    /// Reply with a hit that this thread has served a moment ago, and that needs nothing else done.
+    Repeat(&'a Answer),
     /// Upstream must be asked.
     Fetch,
 }
@@ -80,8 +82,11 @@ impl Resolver {
         }
         let question = &query.question;
         let prefetch = zone.prefetch();
-        let cached = self.cache.find(&mut recent.hot, question, prefetch, now);
-        let cached = cached.filter(|answer| self.recognises(answer));
+        let found = self.cache.find(&mut recent.hot, question, prefetch, now);
+        let cached = match found.filter(|(answer, _)| self.recognises(answer)) {
+            Some((answer, true)) => return Step::Repeat(answer),
+            found => found.map(|(answer, _)| answer),
+        };
         if let Some(answer) = cached.filter(|answer| answer.replay().is_fresh(now)) {
             let refresh = answer.replay().wants_refresh(now)
                 && prefetch.is_some_and(|prefetch| answer.hits() >= prefetch.hits)

@@ -5,11 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use nodedns_abi::Outcome;
-use nodedns_datapath::{Maps, PinDir};
 use nodedns_tests::{Client, LOCAL, Node, Pod, RecordType, addresses, addresses_of, query};
 
 const NAME: &str = "web.default.svc.cluster.local";
-const PINS: &str = "/sys/fs/bpf/nodedns";
 
 fn main() -> Result<()> {
     let node = Node::new();
@@ -22,27 +20,26 @@ fn main() -> Result<()> {
         LOCAL.v4, cluster_dns.ip.v4, pod.ip.v4
     );
 
-    let maps = Maps::open(&PinDir::new(node.path(PINS)))?;
-    let tell = || -> Result<u64> {
-        let hits = maps.counts()?[Outcome::Hit];
+    let tell = || {
+        let hits = node.outcomes(Outcome::Hit);
         println!(
             "queries to cluster DNS: {}; answered in the kernel: {hits}",
             cluster_dns.count(NAME)
         );
-        Ok(hits)
+        hits
     };
 
     heading("The pod's first query is a miss, which the daemon forwards");
     let client = pod.client(LOCAL.v4);
     println!("{NAME}: {:.0?}", time_query(&client)?);
-    tell()?;
+    tell();
 
     heading("Repeats never leave the kernel");
     print!("{}", pod.dig(&format!("+noall +answer {NAME}")));
     let mut times = (0..1000).map(|_| time_query(&client)).collect::<Result<Vec<_>>>()?;
     times.sort();
     println!("median of 1,000 more: {:.1?}", times[times.len() / 2]);
-    ensure!(tell()? >= 990, "the kernel did not answer");
+    ensure!(tell() >= 990, "the kernel did not answer");
 
     heading("The entry in the kernel's map");
     print!("{}", nodedns_tests::stdout(&mut node.nodedns(&format!("cache list {NAME}"))));
@@ -55,7 +52,7 @@ fn main() -> Result<()> {
         });
         ask_for_new_names(&pod, 2000)
     })?;
-    let failed_over = maps.counts()?[Outcome::FailedOver];
+    let failed_over = node.outcomes(Outcome::FailedOver);
     println!("{answered} of {asked} answered; the kernel sent {failed_over} to cluster DNS itself");
     ensure!(failed_over > 0 && answered * 100 >= asked * 95, "failover did not work");
 

@@ -136,7 +136,7 @@ fn rollbacks(section: &mut Section) {
 fn removal(section: &mut Section) {
     let mut seconds = f64::NAN;
     let lost = lost(Server::Nodedns, 4 * SECOND, |site, daemon| {
-        let (layout, start) = (site.pins().layout(), std::time::Instant::now());
+        let (layout, start) = (site.node.pins().layout(), std::time::Instant::now());
         let attachments = layout.attachments();
         attachments.iter().for_each(|a| fs::remove_file(layout.link(*a)).expect("removing a pin"));
         site.node.ip("link delete nodelocaldns");

@@ -9,7 +9,7 @@ use crate::client::Load;
 use crate::names::{HOT, Names, OUTSIDE};
 use crate::options::Options;
 use crate::report::Bound::{AtLeast, AtMost, Under};
-use crate::report::{Section, median, quantile};
+use crate::report::{Section, median};
 use crate::servers::{Server, cores};
 use crate::site::{Contender, LONG_TTL};
 use crate::wire::{Answer, Edns, Name};
@@ -38,8 +38,7 @@ pub fn plain(options: &Options, section: &mut Section) {
     }
     let latency = |share| {
         options.compare(&all, |contender| {
-            let times = contender.load(&hot).latencies(&contender.site.pod, options.round() / 2);
-            quantile(times.iter().map(|time| time.as_secs_f64() * 1e6), share)
+            contender.load(&hot).latency(&contender.site.pod, options.round() / 2, share)
         })
     };
     let medians = section.row("median latency, one client, µs", latency(0.5));
@@ -74,7 +73,7 @@ pub fn dnsperf(options: &Options, section: &mut Section) {
 pub fn foreign(options: &Options, section: &mut Section) {
     const RUNS: u32 = 1_000_000;
     let nodedns = Contender::start(Server::Nodedns, LONG_TTL, "");
-    let layout = nodedns.site.pins().layout();
+    let layout = nodedns.site.node.pins().layout();
     let segment = [&[0x9c, 0x40, 1, 187][..], &[0; 8], &[0x50, 0x10], &[0; 86]].concat();
     let ipv4 = [8, 0, 0x45, 0, 0, 120, 0, 0, 0x40, 0, 64, 6, 0, 0, 10, 244, 0, 3, 10, 244, 0, 2];
     let ipv6 = [&[0x86, 0xdd, 0x60, 0, 0, 0, 0, 100, 6, 64][..], &[0xfd; 32]].concat();

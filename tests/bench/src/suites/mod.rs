@@ -1,5 +1,6 @@
 //! A function for each suite.
 
+mod commands;
 mod failover;
 mod hits;
 mod operations;
@@ -27,7 +28,7 @@ pub enum Suite {
     Userspace,
     /// Misses, with the upstream on UDP and on TCP
     Misses,
-    /// Hits on one pipelined TCP connection
+    /// Hits over TCP
     Tcp,
     /// getaddrinfo in glibc and musl
     Libc,
@@ -49,6 +50,8 @@ pub enum Suite {
     Soak,
     /// The admission webhook's latency
     Webhook,
+    /// The operator's commands, a scrape and a hosts edit
+    Commands,
     /// Hits while they are traced
     Trace,
     /// A HostConfig over 1,000 nodes
@@ -75,6 +78,7 @@ impl Suite {
             Self::Failover => failover::table,
             Self::Soak => soak::run,
             Self::Webhook => webhook::reviews,
+            Self::Commands => commands::timings,
             Self::Trace => operations::trace,
             Self::Rollout => operations::rollout,
         };

@@ -26,8 +26,7 @@ pub fn trace(options: &Options, section: &mut Section) {
                 let status = node.nodedns("status").output().expect("running nodedns").stdout;
                 String::from_utf8_lossy(&status).contains("traced by") == traced
             });
-            let times = nodedns.load(&hot).latencies(&nodedns.site.pod, options.round() / 2);
-            let latency = median(times.iter().map(|time| time.as_secs_f64() * 1e6));
+            let latency = hot.latency(&nodedns.site.pod, options.round() / 2, 0.5);
             [nodedns.rate(&hot, options.round()), latency]
         };
         let rounds: Vec<_> = (0..options.rounds).map(|_| [round(false), round(true)]).collect();

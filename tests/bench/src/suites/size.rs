@@ -9,13 +9,13 @@ use nodedns_datapath::Hook;
 use nodedns_tests::{LOCAL, Namespace, Process, eventually};
 
 use crate::client::Load;
-use crate::names::{Names, OUTSIDE};
+use crate::names::{Names, hosts_yaml, listed_address, listed_name};
 use crate::options::Options;
 use crate::report::Bound::{AtMost, Under};
 use crate::report::{Section, median, quantile};
 use crate::servers::{Server, corefile};
 use crate::site::{Contender, LONG_TTL, Site};
-use crate::wire::{Answer, Name};
+use crate::wire::Answer;
 
 /// How much more each item may cost at ten times the size, for the growth to count as linear.
 const LINEAR: f64 = 1.25;
@@ -68,7 +68,7 @@ pub fn links(_: &Options, section: &mut Section) {
         )
     };
     let attached = || {
-        let all = site.pins().layout().attachments();
+        let all = site.node.pins().layout().attachments();
         BTreeSet::from_iter(all.iter().filter(|a| a.hook == Hook::Ingress).map(|a| a.link)).len()
     };
     let millis_until = |start: Instant, count: usize| {
@@ -107,7 +107,7 @@ pub fn links(_: &Options, section: &mut Section) {
         eventually("the pins go", || attached() == steady);
     };
     let descriptors = || fs::read_dir(format!("/proc/{}/fd", daemon.pid())).expect("alive").count();
-    let held = || (site.pins().layout().attachments().len() + descriptors()) as f64;
+    let held = || (site.node.pins().layout().attachments().len() + descriptors()) as f64;
     come_and_go();
     sleep(Duration::from_secs(1));
     let (held_before, memory_before) = (held(), site.memory(&daemon, "VmRSS"));
@@ -145,22 +145,27 @@ fn cache_names(count: u32) -> [f64; 2] {
     [start.elapsed().as_secs_f64(), site.memory(&daemon, "VmRSS") - idle]
 }
 
-/// From the file's change until its last entry is served.
+/// From the file's change until its entries are in the kernel and in the node's file.
 fn load_hosts(count: u32) -> [f64; 2] {
     let site = Site::new(LONG_TTL);
     site.node.write("/etc/hosts.d/hosts.yaml", "[]");
     let daemon =
         site.start(Server::Nodedns, "--hosts /etc/hosts.d/hosts.yaml --etc-hosts /etc/hosts");
-    // The upstream denies these names, so an address can only come from the file.
-    let name = |number| Name { answer: Answer::Denial, number }.text(OUTSIDE);
-    let entry = |number| format!("- domain: {}\n  ip: 192.0.2.1\n", name(number));
-    site.node.write("/etc/hosts.d/next", String::from_iter((1..=count).map(entry)));
-
-    let idle = site.memory(&daemon, "VmRSS");
-    let (client, start) = (site.pod.client(LOCAL.v4), Instant::now());
+    site.node.write("/etc/hosts.d/next", hosts_yaml(count));
+    sleep(Duration::from_secs(1));
+    let (idle, start) = (site.memory(&daemon, "VmRSS"), Instant::now());
     let [next, current] =
         ["next", "hosts.yaml"].map(|file| site.node.path("/etc/hosts.d").join(file));
     fs::rename(next, current).expect("replacing the file");
-    daemon.wait_until("the last entry is served", || !client.resolve(&name(count)).is_empty());
-    [start.elapsed().as_secs_f64(), site.memory(&daemon, "VmRSS") - idle]
+    let size = || fs::metadata(site.node.path("/etc/hosts")).expect("a hosts file").len();
+    let (empty, deadline) = (size(), start + nodedns_tests::PATIENCE);
+    // The node's file is written last.
+    while size() == empty {
+        assert!(Instant::now() < deadline, "the list was not loaded: {}", daemon.logs());
+        sleep(Duration::from_millis(1));
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    assert_eq!(site.pod.client(LOCAL.v4).resolve(&listed_name(count)), [listed_address(count)]);
+    sleep(Duration::from_secs(1));
+    [seconds, site.memory(&daemon, "VmRSS") - idle]
 }

@@ -3,7 +3,7 @@
 use crate::client::Load;
 use crate::names::{CLUSTER, Names, OUTSIDE};
 use crate::options::Options;
-use crate::report::Bound::AtLeast;
+use crate::report::Bound::{AtLeast, AtMost};
 use crate::report::Section;
 use crate::servers::Server::{self, Coredns, Unbound};
 
@@ -20,13 +20,22 @@ pub fn hits(options: &Options, section: &mut Section) {
 }
 
 pub fn misses(options: &Options, section: &mut Section) {
-    for (what, zone) in [("UDP upstream", OUTSIDE), ("TCP upstream", CLUSTER)] {
-        let all = options.start(&Server::MAIN, "");
+    // dnsmasq cannot be told to ask over TCP.
+    let over_tcp = [Server::Nodedns, Coredns, Unbound, Server::Dnsdist];
+    for (what, zone, servers) in
+        [("UDP upstream", OUTSIDE, &Server::CACHES[..]), ("TCP upstream", CLUSTER, &over_tcp)]
+    {
+        let all = options.start(servers, "");
         let load = Load { zone: zone.into(), ..Load::of(Names::New).window(32) };
+        let times = options.compare(&all, |c| load.latency(&c.site.pod, options.round() / 2, 0.5));
         let rates = options.compare(&all, |contender| contender.rate(&load, options.round()));
         let rates = section.row(format!("{what}, answers/s"), rates);
+        let times = section.row(format!("{what}, one client, median µs"), times);
         section.target(format!("{what}: to CoreDNS"), rates.ratio_to(Coredns), AtLeast(2.0), "×");
         section.target(format!("{what}: to Unbound"), rates.ratio_to(Unbound), AtLeast(1.2), "×");
+        let (rate, time) = (rates.ratio_to_highest_peer(), times.ratio_to_lowest_peer());
+        section.target(format!("{what}: to the fastest peer"), rate, AtLeast(1.0), "×");
+        section.target(format!("{what}: latency, to the best peer's"), time, AtMost(1.0), "×");
     }
 }
 
@@ -35,9 +44,11 @@ pub fn tcp(options: &Options, section: &mut Section) {
     for contender in &all {
         contender.warm(&load);
         // dnsdist caches for each transport apart.
-        load.pipelined_rate(&contender.site.pod, options.round());
+        load.tcp_rate(&contender.site.pod, options.round(), u64::MAX);
     }
-    let rates = options.compare(&all, |c| load.pipelined_rate(&c.site.pod, options.round()));
-    let rates = section.row("answers/s, 64 in flight", rates);
-    section.target("to the fastest peer", rates.ratio_to_highest_peer(), AtLeast(2.0), "×");
+    for (what, each, factor) in [("64 in flight", u64::MAX, 2.0), ("a connection each", 1, 1.0)] {
+        let rates = options.compare(&all, |c| load.tcp_rate(&c.site.pod, options.round(), each));
+        let ratio = section.row(format!("answers/s, {what}"), rates).ratio_to_highest_peer();
+        section.target(format!("{what}: to the fastest peer"), ratio, AtLeast(factor), "×");
+    }
 }

@@ -16,8 +16,8 @@ use tracing::warn;
 
 use crate::Daemon;
 
-/// How soon a reload's addresses are served, and a taken port is tried again.
-const REVIEW: Duration = Duration::from_millis(500);
+/// How soon a taken port is tried again.
+const RETRY: Duration = Duration::from_millis(500);
 
 /// However many clients scrape, they take one core at most.
 static SCRAPING: Semaphore = Semaphore::const_new(1);
@@ -27,8 +27,9 @@ pub async fn serve(daemon: &Daemon) {
     let mut tasks = JoinSet::new();
     let mut open: BTreeMap<SocketAddr, AbortHandle> = BTreeMap::new();
     let mut refused = BTreeSet::new();
+    let mut generations = daemon.generations();
     loop {
-        let endpoints = daemon.generation().settings().endpoints.clone();
+        let endpoints = generations.borrow_and_update().settings().endpoints.clone();
         let wanted: BTreeSet<_> = [endpoints.health, endpoints.ready, endpoints.metrics]
             .into_iter()
             .flatten()
@@ -52,7 +53,10 @@ pub async fn serve(daemon: &Daemon) {
                 Err(_) => {}
             }
         }
-        tokio::time::sleep(REVIEW).await;
+        tokio::select! {
+        _ = generations.changed() => {}
+        () = tokio::time::sleep(RETRY), if open.len() < wanted.len() => {}
+        }
     }
 }
 

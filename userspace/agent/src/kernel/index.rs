@@ -1,130 +1,158 @@
 //! What the answer maps hold, and which answer goes when one is full.
+//!
+//! A key's lock is held through the system call that writes its answer. There are many locks, so
+//! query threads seldom wait for each other, and a pass over all keys holds up few of them.
 
-use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use foldhash::HashMap;
 use nodedns_abi::{Replay, SIZE_CLASSES, Variant};
 use nodedns_datapath::Answers;
+use parking_lot::{Mutex, MutexGuard};
 
+const CLASSES: usize = SIZE_CLASSES.len();
+const SHARDS: usize = 32;
 /// How many answers are looked at to evict one, which bounds a query's wait.
 const EVICTION_SAMPLE: usize = 8;
 
 #[derive(Default)]
 pub struct Index {
-    slots: HashMap<u64, Slot>,
-    classes: [Class; SIZE_CLASSES.len()],
-}
-
-#[derive(Clone, Copy)]
-struct Slot {
-    stored_at: u64,
-    fresh_ms: u32,
-    class: u8,
-    /// One of the local names' answers, which are never evicted.
-    is_permanent: bool,
+    shards: [Mutex<Shard>; SHARDS],
+    fill: [Fill; CLASSES],
 }
 
 #[derive(Default)]
-struct Class {
-    len: usize,
-    permanent: usize,
+struct Fill {
+    all: AtomicUsize,
+    permanent: AtomicUsize,
+}
+
+#[derive(Default)]
+struct Shard {
+    slots: HashMap<u64, Slot>,
     /// The keys that eviction has yet to look at in this round, as with the hand of a clock.
-    hand: Vec<u64>,
+    hands: [Vec<u64>; CLASSES],
+    /// No answer expires before this, so an idle node looks at none.
+    quiet_until: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub stored_at: u64,
+    fresh_ms: u32,
+    class: u8,
+    /// One of the local names' answers, which are never evicted.
+    pub is_permanent: bool,
+}
+
+/// One key, locked.
+pub struct Entry<'a> {
+    key: u64,
+    shard: MutexGuard<'a, Shard>,
+    fill: &'a [Fill; CLASSES],
 }
 
 impl Index {
-    pub fn fill(&self) -> [usize; SIZE_CLASSES.len()] {
-        self.classes.each_ref().map(|class| class.len)
+    pub fn fill(&self) -> [usize; CLASSES] {
+        self.fill.each_ref().map(|fill| fill.all.load(Relaxed))
     }
 
-    /// The class that holds `key`, and when its answer was stored.
-    pub fn find(&self, key: u64) -> Option<(usize, u64)> {
-        self.slots.get(&key).map(|slot| (slot.class.into(), slot.stored_at))
+    pub fn entry(&self, key: u64) -> Entry<'_> {
+        Entry { key, shard: self.shards[key as usize % SHARDS].lock(), fill: &self.fill }
     }
 
-    pub fn is_permanent(&self, key: u64) -> bool {
-        self.slots.get(&key).is_some_and(|slot| slot.is_permanent)
+    /// Also gives back the memory that a flood of names took.
+    pub fn expired(&self, now: u64) -> Vec<u64> {
+        let mut expired = Vec::new();
+        for mut shard in self.shards.iter().map(Mutex::lock) {
+            let Shard { slots, hands, quiet_until } = &mut *shard;
+            if slots.len() < slots.capacity() / 4 {
+                slots.shrink_to(2 * slots.len());
+                *hands = Default::default();
+            }
+            if now >= *quiet_until {
+                expired.extend(slots.iter().filter(|it| it.1.expiry() <= now).map(|it| *it.0));
+                *quiet_until = slots.values().map(Slot::expiry).min().unwrap_or(u64::MAX);
+            }
+        }
+        expired
+    }
+}
+
+impl Entry<'_> {
+    pub fn slot(&self) -> Option<Slot> {
+        self.shard.slots.get(&self.key).copied()
     }
 
-    /// Writes an answer to the kernel, and returns whether it is there now.
+    pub fn is_permanent(&self) -> bool {
+        self.slot().is_some_and(|slot| slot.is_permanent)
+    }
+
+    /// Writes an answer to the kernel, and returns whether it is there now. Of two threads that
+    /// race for a map's last place one fails, and its answer is written at its next hit.
     pub fn put(
         &mut self,
         answers: &Answers,
-        key: u64,
         (variant, replay, body): (Variant, &Replay, &[u8]),
         is_permanent: bool,
     ) -> bool {
         let Some(class) = Answers::class_for(body) else {
-            self.delete(answers, key);
+            self.delete(answers);
             return false;
         };
         // A quarter of each map stays free for the names that are being asked.
-        let capacity = SIZE_CLASSES[class].capacity;
-        if is_permanent && self.classes[class].permanent >= capacity / 4 * 3 {
+        let (fill, capacity) = (&self.fill[class], SIZE_CLASSES[class].capacity);
+        if is_permanent && fill.permanent.load(Relaxed) >= capacity / 4 * 3 {
             return false;
         }
-        let former = self.forget(key);
-        if former != Some(class) && self.classes[class].len >= capacity {
+        let former = self.slot().map(|slot| slot.class());
+        if former != Some(class) && fill.all.load(Relaxed) >= capacity {
             self.evict(answers, class);
         }
-        let is_written = answers.put(class, key, variant, replay, body).is_ok();
-        if is_written {
-            self.note(key, class, replay, is_permanent);
+        if answers.put(class, self.key, variant, replay, body).is_err() {
+            self.delete(answers);
+            return false;
         }
-        if let Some(former) = former.filter(|&former| former != class || !is_written) {
-            answers.delete(former, key);
+        if let Some(former) = former.filter(|&former| former != class) {
+            answers.delete(former, self.key);
         }
-        is_written
+        self.note(class, replay, is_permanent);
+        true
     }
 
     /// Records an answer that is in the kernel.
-    pub fn note(&mut self, key: u64, class: usize, replay: &Replay, is_permanent: bool) {
-        self.forget(key);
+    pub fn note(&mut self, class: usize, replay: &Replay, is_permanent: bool) {
         let Replay { stored_at, fresh_ms, .. } = *replay;
         let slot = Slot { stored_at, fresh_ms, class: class as u8, is_permanent };
-        self.slots.insert(key, slot);
-        self.classes[class].len += 1;
-        self.classes[class].permanent += usize::from(is_permanent);
-    }
-
-    pub fn delete(&mut self, answers: &Answers, key: u64) {
-        if let Some(class) = self.forget(key) {
-            answers.delete(class, key);
+        self.fill[class].all.fetch_add(1, Relaxed);
+        self.fill[class].permanent.fetch_add(is_permanent.into(), Relaxed);
+        self.shard.quiet_until = self.shard.quiet_until.min(slot.expiry());
+        if let Some(former) = self.shard.slots.insert(self.key, slot) {
+            self.discount(former);
         }
     }
 
-    pub fn expired(&self, now: u64) -> Vec<u64> {
-        self.slots.iter().filter(|(_, slot)| !slot.is_fresh(now)).map(|(&key, _)| key).collect()
+    pub fn delete(&mut self, answers: &Answers) {
+        self.delete_key(answers, self.key);
     }
 
-    pub fn delete_if_expired(&mut self, answers: &Answers, key: u64, now: u64) {
-        if self.slots.get(&key).is_some_and(|slot| !slot.is_fresh(now)) {
-            self.delete(answers, key);
+    fn delete_key(&mut self, answers: &Answers, key: u64) {
+        if let Some(slot) = self.shard.slots.remove(&key) {
+            answers.delete(slot.class(), key);
+            self.discount(slot);
         }
     }
 
-    /// Gives back what a flood of names made it take.
-    pub fn shrink(&mut self) {
-        self.slots.shrink_to(2 * self.slots.len());
-        for (class, size) in self.classes.iter_mut().zip(SIZE_CLASSES) {
-            if class.len < size.capacity / 2 {
-                class.hand = Vec::new();
-            }
-        }
+    fn discount(&self, slot: Slot) {
+        self.fill[slot.class()].all.fetch_sub(1, Relaxed);
+        self.fill[slot.class()].permanent.fetch_sub(slot.is_permanent.into(), Relaxed);
     }
 
-    fn forget(&mut self, key: u64) -> Option<usize> {
-        let slot = self.slots.remove(&key)?;
-        let class = &mut self.classes[usize::from(slot.class)];
-        class.len -= 1;
-        class.permanent -= usize::from(slot.is_permanent);
-        Some(slot.class.into())
-    }
-
-    /// Deletes the next answer that has had no hit, or else the least hit of a few.
+    /// Deletes this shard's next answer that has had no hit, or else the least hit of a few.
     fn evict(&mut self, answers: &Answers, class: usize) {
         let mut coldest = None;
         for _ in 0..EVICTION_SAMPLE {
-            let Some(key) = self.next_candidate(class) else { break };
+            let Some(key) = self.shard.next_candidate(class) else { break };
             let hits = answers.head(class, key).map_or(0, |head| head.hits);
             coldest = coldest.into_iter().chain([(hits, key)]).min();
             if hits == 0 {
@@ -132,14 +160,16 @@ impl Index {
             }
         }
         if let Some((_, key)) = coldest {
-            self.delete(answers, key);
+            self.delete_key(answers, key);
         }
     }
+}
 
+impl Shard {
     /// An answer that is new in this round is safe until the next.
     fn next_candidate(&mut self, class: usize) -> Option<u64> {
-        let is_candidate = |slot: &Slot| usize::from(slot.class) == class && !slot.is_permanent;
-        let hand = &mut self.classes[class].hand;
+        let is_candidate = |slot: &Slot| slot.class() == class && !slot.is_permanent;
+        let hand = &mut self.hands[class];
         loop {
             if hand.is_empty() {
                 hand.extend(self.slots.iter().filter(|(_, s)| is_candidate(s)).map(|(key, _)| key));
@@ -153,8 +183,11 @@ impl Index {
 }
 
 impl Slot {
-    fn is_fresh(&self, now: u64) -> bool {
-        Replay { stored_at: self.stored_at, fresh_ms: self.fresh_ms, ..Replay::default() }
-            .is_fresh(now)
+    pub fn class(&self) -> usize {
+        self.class.into()
+    }
+
+    pub fn expiry(&self) -> u64 {
+        Replay { stored_at: self.stored_at, fresh_ms: self.fresh_ms, ..Replay::default() }.expiry()
     }
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use nodedns_abi::Until;
 use nodedns_config::Settings;
-use nodedns_datapath::{Claim, Diagnostics, Error, Hook, Hooks, PinDir, Standing, retire};
+use nodedns_datapath::{
+    Claim, Diagnostics, Error, Hook, Hooks, PinDir, Standing, retire, trim_heap,
+};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -189,6 +191,7 @@ async fn hold_office(
             report(layout.retire(GRACE).await);
             info!("replaced {}", layout.path().display());
         }
+        trim_heap();
         loop {
             sleep(SWEEP_INTERVAL).await;
             path.writer.sweep(&path.maps);

@@ -67,13 +67,15 @@ pub struct Status {
 }
 
 /// What only this node knows.
-#[derive(Default)]
 pub struct LocalNames {
     /// Answers that stay in the kernel until they are replaced here, each with its body.
     pub answers: Vec<(Variant, Replay, Box<[u8]>)>,
     /// Names, in wire format, on which cluster DNS must not be believed during failover.
     pub private: Vec<(Box<[u8]>, Reach)>,
 }
+
+/// Called whenever the maps come to this daemon, since a kept copy would double their memory.
+pub type MakeLocalNames = Box<dyn Fn() -> LocalNames + Send>;
 
 impl Kernel {
     /// Loads the programs, and attaches none yet. Only `--datapath tc` and `xdp` insist on it.
@@ -165,9 +167,9 @@ impl Kernel {
     }
 
     /// Replaces the local names. Until the first call, those of an earlier daemon stay.
-    pub fn set_local(&self, names: LocalNames) {
+    pub fn set_local(&self, make: MakeLocalNames) {
         if let Some(path) = self.path() {
-            report(path.writer.set_local(&path.maps, names));
+            report(path.writer.set_local(&path.maps, make));
         }
     }
 

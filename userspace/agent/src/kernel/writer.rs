@@ -1,23 +1,24 @@
 //! The one writer of the control, answer and private maps.
 //!
 //! Query threads call it before they send a reply, so the client's next query is a kernel hit. Work
-//! on all answers takes the lock for one at a time, so that it never holds them up.
+//! on all answers takes the locks for one at a time, so that it never holds them up.
 
 use std::collections::HashMap;
 
 use nodedns_abi::{Control, Reach, Replay, SIZE_CLASSES, Variant, private_key};
 use nodedns_datapath::{Answers, Error, Maps, StoredAnswer, now};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tracing::warn;
 
-use super::index::Index;
-use super::{LocalNames, steering};
+use super::index::{Index, Slot};
+use super::{MakeLocalNames, steering};
 
 #[derive(Default)]
 pub struct Writer {
-    state: Mutex<State>,
+    /// Read while an answer is written, so that none is once this daemon has stood down.
+    state: RwLock<State>,
     /// Held while the local names are written. Kept, for when the maps come back to this daemon.
-    local: Mutex<Option<LocalNames>>,
+    local: Mutex<Option<MakeLocalNames>>,
 }
 
 #[derive(Default)]
@@ -31,18 +32,18 @@ struct State {
 
 impl Writer {
     pub fn is_active(&self) -> bool {
-        self.state.lock().is_active
+        self.state.read().is_active
     }
 
     pub fn fill(&self) -> [usize; SIZE_CLASSES.len()] {
-        self.state.lock().index.fill()
+        self.state.read().index.fill()
     }
 
     /// Adopts the answers in the maps if they were made under the same settings.
     pub fn take_over(&self, maps: &Maps) -> Result<(), Error> {
         let found = maps.control()?;
         {
-            let mut state = self.state.lock();
+            let mut state = self.state.write();
             // A new seed puts every old answer out of reach at once, and so too those that the
             // outgoing daemon writes before it notices us.
             let is_warm = found.settings == state.control.settings;
@@ -57,17 +58,17 @@ impl Writer {
     }
 
     pub fn is_overwritten(&self, maps: &Maps) -> bool {
-        let state = self.state.lock();
+        let state = self.state.read();
         state.is_active && maps.control().is_ok_and(|found| found.seed != state.control.seed)
     }
 
     pub fn stand_down(&self) {
-        let mut state = self.state.lock();
+        let mut state = self.state.write();
         (state.is_active, state.index) = (false, Index::default());
     }
 
     pub fn steer(&self, maps: &Maps, control: Control) -> Result<(), Error> {
-        let mut state = self.state.lock();
+        let mut state = self.state.write();
         let Control { seed, has_private_names, .. } = state.control;
         state.control = Control { seed, has_private_names, ..control };
         state.write_control(maps)
@@ -75,25 +76,25 @@ impl Writer {
 
     /// Returns whether that is news.
     pub fn bar_detours(&self, maps: &Maps) -> Result<bool, Error> {
-        let mut state = self.state.lock();
+        let mut state = self.state.write();
         let is_news = !std::mem::replace(&mut state.detours_barred, true);
         state.write_control(maps).map(|()| is_news)
     }
 
     pub fn publish(&self, maps: &Maps, variant: Variant, replay: &Replay, body: &[u8]) {
-        let mut state = self.state.lock();
-        let key = state.key(variant, Answers::question(body));
-        let is_there = state.index.find(key).is_some_and(|(_, stored)| stored >= replay.stored_at);
-        if state.is_active && !is_there && !state.index.is_permanent(key) {
-            state.index.put(&maps.answers, key, (variant, replay, body), false);
+        let state = self.state.read();
+        let mut entry = state.index.entry(state.key(variant, Answers::question(body)));
+        let stays = |slot: Slot| slot.is_permanent || slot.stored_at >= replay.stored_at;
+        if state.is_active && !entry.slot().is_some_and(stays) {
+            entry.put(&maps.answers, (variant, replay, body), false);
         }
     }
 
     pub fn remove(&self, maps: &Maps, variant: Variant, question: &[u8]) {
-        let mut state = self.state.lock();
-        let key = state.key(variant, question);
-        if !state.index.is_permanent(key) {
-            state.index.delete(&maps.answers, key);
+        let state = self.state.read();
+        let mut entry = state.index.entry(state.key(variant, question));
+        if !entry.is_permanent() {
+            entry.delete(&maps.answers);
         }
     }
 
@@ -110,21 +111,25 @@ impl Writer {
 
     pub fn sweep(&self, maps: &Maps) {
         let now = now();
-        let expired = self.state.lock().index.expired(now);
+        let expired = self.state.read().index.expired(now);
         for key in expired {
-            self.state.lock().index.delete_if_expired(&maps.answers, key, now);
+            let state = self.state.read();
+            let mut entry = state.index.entry(key);
+            if entry.slot().is_some_and(|slot| slot.expiry() <= now) {
+                entry.delete(&maps.answers);
+            }
         }
-        self.state.lock().index.shrink();
     }
 
-    pub fn set_local(&self, maps: &Maps, names: LocalNames) -> Result<(), Error> {
+    pub fn set_local(&self, maps: &Maps, make: MakeLocalNames) -> Result<(), Error> {
         let mut local = self.local.lock();
-        *local = Some(names);
+        *local = Some(make);
         self.write_local(maps, &local)
     }
 
-    fn write_local(&self, maps: &Maps, names: &Option<LocalNames>) -> Result<(), Error> {
-        let Some(names) = names.as_ref().filter(|_| self.is_active()) else { return Ok(()) };
+    fn write_local(&self, maps: &Maps, make: &Option<MakeLocalNames>) -> Result<(), Error> {
+        let Some(make) = make.as_ref().filter(|_| self.is_active()) else { return Ok(()) };
+        let names = make();
         let mut private = HashMap::new();
         for (name, reach) in &names.private {
             let known = private.entry(private_key(name)).or_insert(*reach);
@@ -133,7 +138,7 @@ impl Writer {
             }
         }
 
-        let seed = self.state.lock().control.seed;
+        let seed = self.state.read().control.seed;
         let mut unwritten: HashMap<u64, _> = (names.answers.iter())
             .map(|(variant, replay, body)| {
                 let key = Answers::key(seed, *variant, Answers::question(body));
@@ -153,10 +158,11 @@ impl Writer {
         })?;
         let left_out = (unwritten.into_iter())
             .filter(|&(key, answer)| {
-                let mut state = self.state.lock();
-                let is_left_out = !state.index.put(&maps.answers, key, answer, true);
+                let state = self.state.read();
+                let mut entry = state.index.entry(key);
+                let is_left_out = state.is_active && !entry.put(&maps.answers, answer, true);
                 if is_left_out {
-                    state.index.delete(&maps.answers, key);
+                    entry.delete(&maps.answers);
                 }
                 is_left_out
             })
@@ -167,7 +173,7 @@ impl Writer {
             );
         }
 
-        let mut state = self.state.lock();
+        let mut state = self.state.write();
         state.control.has_private_names = (!private.is_empty()).into();
         state.write_control(maps)?;
         drop(state);
@@ -184,23 +190,24 @@ impl Writer {
         let now = now();
         maps.answers.for_each(|answer| {
             let StoredAnswer { class, key, head, .. } = answer;
-            let mut state = self.state.lock();
+            let state = self.state.read();
             if !state.is_active {
                 return;
             }
-            let known = state.index.find(key);
-            let is_a_stray_copy = known.is_some_and(|(its_class, _)| its_class != class);
-            let was_since_renewed = known.is_some_and(|(_, at)| at != head.replay.stored_at);
+            let mut entry = state.index.entry(key);
+            let known = entry.slot();
+            let is_a_stray_copy = known.is_some_and(|slot| slot.class() != class);
+            let was_since_renewed =
+                known.is_some_and(|slot| slot.stored_at != head.replay.stored_at);
             let has_expired = !head.replay.is_fresh(now) && !was_since_renewed;
             let is_unreachable = key != state.key(head.variant, answer.question());
             if is_a_stray_copy {
                 maps.answers.delete(class, key);
-            } else if has_expired || is_unreachable || goes(&answer, state.index.is_permanent(key))
-            {
-                state.index.delete(&maps.answers, key);
+            } else if has_expired || is_unreachable || goes(&answer, entry.is_permanent()) {
+                entry.delete(&maps.answers);
                 maps.answers.delete(class, key);
             } else if known.is_none() && maps.answers.head(class, key).is_some() {
-                state.index.note(key, class, &head.replay, false);
+                entry.note(class, &head.replay, false);
             }
         })
     }

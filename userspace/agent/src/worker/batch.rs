@@ -95,6 +95,10 @@ impl Outbox {
         Self { headers: headers(address), bytes, bounds: vec![0], clients, source }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.clients.is_empty()
+    }
+
     /// Queues the reply that `write` appends, if it appends any.
     pub fn push<T>(
         &mut self,
@@ -117,7 +121,7 @@ impl Outbox {
 
     /// A reply that cannot be sent is dropped: its client may be gone, or a firewall in the way.
     pub fn flush(&mut self, socket: &UdpSocket) {
-        if self.clients.is_empty() {
+        if self.is_empty() {
             return;
         }
         let (v4, v6);

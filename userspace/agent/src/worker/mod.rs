@@ -17,8 +17,9 @@ use std::time::Duration;
 
 use nodedns_abi::Event;
 use nodedns_resolver::Recent;
+use tokio::runtime::LocalOptions;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinSet, LocalSet};
+use tokio::task::JoinSet;
 
 use self::refusals::Refusals;
 use self::site::Site;
@@ -77,8 +78,14 @@ struct Worker {
 /// Starts a thread that serves nothing until it is told what to adopt.
 pub(crate) fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<mpsc::Sender<Order>> {
     let (sender, orders) = mpsc::channel(MAX_ORDERS);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (report, started) = std::sync::mpsc::channel();
     std::thread::Builder::new().name(format!("query-{index}")).spawn(move || {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = match builder.enable_all().build_local(LocalOptions::default()) {
+            Ok(runtime) => runtime,
+            Err(error) => return drop(report.send(error)),
+        };
+        drop(report);
         let worker = Rc::new(Worker {
             index,
             recent: RefCell::default(),
@@ -88,9 +95,9 @@ pub(crate) fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<mpsc::Sende
             turn: 0.into(),
             shared,
         });
-        LocalSet::new().block_on(&runtime, worker.obey(orders));
+        runtime.block_on(worker.obey(orders));
     })?;
-    Ok(sender)
+    started.recv().map_or(Ok(sender), Err)
 }
 
 impl Worker {

@@ -45,7 +45,14 @@ impl Worker {
         let mut recent = self.recent.borrow_mut();
         let refused;
         let outcome = match resolver.begin(&mut recent, zone, &query, asker, now) {
+            Step::Repeat(answer) => Outcome::Hit(answer),
             Step::Reply { outcome, refresh } => {
+                match outcome {
+                    Outcome::New(answer) => self.publish(view, answer),
+                    // The kernel passed the query on, so it may lack the answer.
+                    Outcome::Hit(answer) if !asker.tcp => self.publish(view, answer),
+                    _ => {}
+                }
                 if refresh {
                     self.refresh(view, question.clone(), *asker);
                 }
@@ -65,12 +72,6 @@ impl Worker {
                 refused.as_ref()
             }
         };
-        match outcome {
-            Outcome::New(answer) => self.publish(view, answer),
-            // The kernel passed the query on, so it may have dropped the answer, or never had it.
-            Outcome::Hit(answer) if !asker.tcp => self.publish(view, answer),
-            _ => {}
-        }
         self.reply(&query, asker, zone, outcome, [now, now], out);
         None
     }

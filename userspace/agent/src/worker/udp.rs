@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::Worker;
-use super::batch::{BATCH, Inbox, Outbox};
+use super::batch::{BATCH, Inbox, Outbox, Route};
 use super::site::Site;
 use crate::{clock, sockets};
 
@@ -85,10 +85,7 @@ impl Listener {
                 let Some(miss) = miss else { return };
                 let listener = self.clone();
                 worker.pursue(miss, move |worker, miss, outcome| {
-                    let (socket, mut outbox) =
-                        (listener.socket.get_ref(), listener.outbox.borrow_mut());
-                    outbox.push(socket, route, |out| worker.conclude(&miss, &outcome, out));
-                    outbox.flush(socket);
+                    listener.send_soon(route, |out| worker.conclude(&miss, &outcome, out));
                 });
             })?;
             outbox.flush(socket);
@@ -98,5 +95,16 @@ impl Listener {
             now = clock::now();
         }
         Ok(true)
+    }
+
+    /// Upstream's replies come in bursts, so the tasks that are ready add theirs before any is sent.
+    fn send_soon(self: Rc<Self>, route: Route, write: impl FnOnce(&mut Vec<u8>)) {
+        let is_first = self.outbox.borrow().is_empty();
+        self.outbox.borrow_mut().push(self.socket.get_ref(), route, write);
+        if is_first {
+            tokio::task::spawn_local(async move {
+                self.outbox.borrow_mut().flush(self.socket.get_ref());
+            });
+        }
     }
 }

@@ -68,6 +68,7 @@ impl Lab {
                     settle();
                 }
             }
+            Step::Repeat(answer) => Outcome::Hit(answer).write(&mut reply, &query, style),
             Step::Fetch => {
                 self.fetches += 1;
                 Outcome::as_ref(&settle()).write(&mut reply, &query, style);
