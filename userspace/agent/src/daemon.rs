@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, mpsc, oneshot, watch};
 
 use crate::kernel::Kernel;
 use crate::observe::Observers;
-use crate::sockets::{self, Sockets};
+use crate::sockets::Sockets;
 use crate::worker::{self, Order, Shared};
 use crate::{Error, Generation, clock, local_names};
 
@@ -190,11 +190,10 @@ fn bind(
     threads: usize,
 ) -> Result<Vec<Vec<Sockets>>, Error> {
     let added = &new.listeners() - &old.map(Settings::listeners).unwrap_or_default();
-    let bind = |address: SocketAddr, cpu| {
+    let bind = |&address: &SocketAddr| {
         let owned = new.node.local_ips.contains(&address.ip());
-        Sockets::bind(address, owned, kernel.socket_mark(), cpu)
+        Sockets::bind(address, owned, kernel.socket_mark())
             .map_err(|cause| Error::Listen { address, cause })
     };
-    let cpus = sockets::allowed_cpus().chain(0..).take(threads);
-    cpus.map(|cpu| added.iter().map(|&address| bind(address, cpu)).collect()).collect()
+    (0..threads).map(|_| added.iter().map(bind).collect()).collect()
 }

@@ -2,10 +2,9 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::{AsRawFd, OwnedFd};
 
-use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::socket::{setsockopt, sockopt};
-use nix::unistd::Pid;
 use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -25,16 +24,8 @@ pub(crate) struct Sockets {
 
 impl Sockets {
     /// An `owned` address is ours to add, so it need not be there yet.
-    pub fn bind(
-        address: SocketAddr,
-        owned: bool,
-        mark: Option<u32>,
-        cpu: usize,
-    ) -> io::Result<Self> {
+    pub fn bind(address: SocketAddr, owned: bool, mark: Option<u32>) -> io::Result<Self> {
         let udp = open(address, Type::DGRAM, owned, mark)?;
-        // From Linux 6.2 it gets the queries that are sent on `cpu`. The scheduler can then keep
-        // its thread beside their senders, and waking another CPU costs more than a hit does.
-        udp.set_cpu_affinity(cpu)?;
         // Without NET_ADMIN, the node's limit applies.
         setsockopt(&udp, sockopt::RcvBufForce, &UDP_BUFFER)
             .or_else(|_| udp.set_recv_buffer_size(UDP_BUFFER))?;
@@ -57,16 +48,15 @@ impl Sockets {
     }
 }
 
-pub(crate) fn allowed_cpus() -> impl Iterator<Item = usize> {
-    let allowed = sched_getaffinity(Pid::this()).unwrap_or_default();
-    (0..CpuSet::count()).filter(move |&cpu| allowed.is_set(cpu) == Ok(true))
-}
-
 /// Unlike tokio's own UDP socket, this does not wake its thread whenever a datagram has been sent.
 #[expect(unsafe_code, reason = "epoll is given a raw descriptor")]
-pub(crate) fn register(socket: UdpSocket, interest: Interest) -> io::Result<AsyncFd<UdpSocket>> {
-    // SAFETY: the socket owns its descriptor, and the result owns the socket.
-    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+pub(crate) fn register<T: From<OwnedFd> + AsRawFd>(
+    descriptor: impl Into<OwnedFd>,
+    interest: Interest,
+) -> io::Result<AsyncFd<T>> {
+    let owner = T::from(descriptor.into());
+    // SAFETY: it owns the descriptor, and the result owns it.
+    Ok(unsafe { AsyncFd::register_with_interest(owner, interest) }?)
 }
 
 fn open(address: SocketAddr, kind: Type, owned: bool, mark: Option<u32>) -> io::Result<Socket> {

@@ -10,7 +10,7 @@ use nodedns_config::{Forward, Server};
 
 use crate::stages::rename::Renaming;
 use crate::stages::{dns64, health, hosts, template, whoami};
-use crate::{Failure, Question, Resolver, Response, Zone};
+use crate::{Failure, Origin, Question, Resolver, Response, Zone};
 
 /// Who asked, and where.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,21 @@ impl Resolver {
         asker: &Asker,
         upstream: &impl Forwarder,
     ) -> Result<Response, Failure> {
-        let mut response = self.resolve_in(zone, question, asker, upstream).await?;
+        let response = self.resolve_in(zone, question, asker, upstream).await?;
+        if response.origin != Origin::Template {
+            return Ok(response);
+        }
+        // Rare stages are boxed, since every miss holds this future while it waits.
+        Box::pin(self.follow_cnames(response, question, asker, upstream)).await
+    }
+
+    async fn follow_cnames(
+        &self,
+        mut response: Response,
+        question: &Question,
+        asker: &Asker,
+        upstream: &impl Forwarder,
+    ) -> Result<Response, Failure> {
         for _ in 0..MAX_CHAIN {
             let Some(target) = template::dangling_target(question, &response) else {
                 return Ok(response);
@@ -50,7 +64,7 @@ impl Resolver {
             let Some(zone) = self.zone(&target).filter(|zone| zone.served) else {
                 return Ok(response);
             };
-            let rest = Box::pin(self.resolve_in(zone, &target, asker, upstream)).await?;
+            let rest = self.resolve_in(zone, &target, asker, upstream).await?;
             if !template::append(&mut response, rest) {
                 return Ok(response);
             }
@@ -81,7 +95,7 @@ impl Resolver {
 
         let mut response = look_up(server, question, asker, upstream).await?;
         if let Some(dns64) = &server.dns64
-            && let Some(a) = dns64::substitute(dns64, question, asker, &response)
+            && let Some(a) = dns64::substitute(dns64, question, asker, &response).map(Box::new)
         {
             let a = Box::pin(look_up(server, &a, asker, upstream)).await?;
             response = dns64::translate(dns64, response, a);

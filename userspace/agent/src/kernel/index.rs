@@ -45,6 +45,15 @@ pub struct Slot {
     pub is_permanent: bool,
 }
 
+/// An answer's claim to a place in a map that is full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Rank {
+    /// It gets none, so a flood of new names pushes nothing out.
+    AskedOnce,
+    AskedAgain,
+    Permanent,
+}
+
 /// One key, locked.
 pub struct Entry<'a> {
     key: u64,
@@ -94,8 +103,9 @@ impl Entry<'_> {
         &mut self,
         answers: &Answers,
         (variant, replay, body): (Variant, &Replay, &[u8]),
-        is_permanent: bool,
+        rank: Rank,
     ) -> bool {
+        let is_permanent = rank == Rank::Permanent;
         let Some(class) = Answers::class_for(body) else {
             self.delete(answers);
             return false;
@@ -106,10 +116,10 @@ impl Entry<'_> {
             return false;
         }
         let former = self.slot().map(|slot| slot.class());
-        if former != Some(class) && fill.all.load(Relaxed) >= capacity {
-            self.evict(answers, class);
-        }
-        if answers.put(class, self.key, variant, replay, body).is_err() {
+        let has_room = former == Some(class)
+            || fill.all.load(Relaxed) < capacity
+            || rank != Rank::AskedOnce && self.evict(answers, class);
+        if !has_room || answers.put(class, self.key, variant, replay, body).is_err() {
             self.delete(answers);
             return false;
         }
@@ -149,7 +159,7 @@ impl Entry<'_> {
     }
 
     /// Deletes this shard's next answer that has had no hit, or else the least hit of a few.
-    fn evict(&mut self, answers: &Answers, class: usize) {
+    fn evict(&mut self, answers: &Answers, class: usize) -> bool {
         let mut coldest = None;
         for _ in 0..EVICTION_SAMPLE {
             let Some(key) = self.shard.next_candidate(class) else { break };
@@ -159,9 +169,7 @@ impl Entry<'_> {
                 break;
             }
         }
-        if let Some((_, key)) = coldest {
-            self.delete_key(answers, key);
-        }
+        coldest.inspect(|&(_, key)| self.delete_key(answers, key)).is_some()
     }
 }
 

@@ -144,10 +144,10 @@ impl Kernel {
         }
     }
 
-    /// Puts an answer in the kernel, unless it is there.
-    pub fn publish(&self, variant: Variant, replay: &Replay, body: &[u8]) {
+    /// Puts an answer in the kernel, unless it is there. A full map takes it only if it has had `hits`.
+    pub fn publish(&self, variant: Variant, replay: &Replay, body: &[u8], hits: u32) {
         if let Some(path) = self.path() {
-            path.writer.publish(&path.maps, variant, replay, body);
+            path.writer.publish(&path.maps, variant, replay, body, hits);
         }
     }
 

@@ -10,7 +10,7 @@ use nodedns_datapath::{Answers, Error, Maps, StoredAnswer, now};
 use parking_lot::{Mutex, RwLock};
 use tracing::warn;
 
-use super::index::{Index, Slot};
+use super::index::{Index, Rank, Slot};
 use super::{MakeLocalNames, steering};
 
 #[derive(Default)]
@@ -81,12 +81,13 @@ impl Writer {
         state.write_control(maps).map(|()| is_news)
     }
 
-    pub fn publish(&self, maps: &Maps, variant: Variant, replay: &Replay, body: &[u8]) {
+    pub fn publish(&self, maps: &Maps, variant: Variant, replay: &Replay, body: &[u8], hits: u32) {
         let state = self.state.read();
         let mut entry = state.index.entry(state.key(variant, Answers::question(body)));
         let stays = |slot: Slot| slot.is_permanent || slot.stored_at >= replay.stored_at;
         if state.is_active && !entry.slot().is_some_and(stays) {
-            entry.put(&maps.answers, (variant, replay, body), false);
+            let rank = if hits == 0 { Rank::AskedOnce } else { Rank::AskedAgain };
+            entry.put(&maps.answers, (variant, replay, body), rank);
         }
     }
 
@@ -160,7 +161,8 @@ impl Writer {
             .filter(|&(key, answer)| {
                 let state = self.state.read();
                 let mut entry = state.index.entry(key);
-                let is_left_out = state.is_active && !entry.put(&maps.answers, answer, true);
+                let is_left_out =
+                    state.is_active && !entry.put(&maps.answers, answer, Rank::Permanent);
                 if is_left_out {
                     entry.delete(&maps.answers);
                 }

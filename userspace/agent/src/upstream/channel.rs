@@ -1,7 +1,6 @@
 //! The queries that are open on one upstream socket, whether it is UDP, TCP or TLS.
 
 use std::cell::{Cell, RefCell};
-use std::collections::hash_map::Entry;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -12,16 +11,29 @@ use futures::FutureExt;
 use nodedns_resolver::{Question, Report};
 use tokio::sync::{Notify, oneshot};
 
+use crate::framing;
+
 /// Shared by the queries and by the task that serves the socket.
 pub(super) struct Channel {
     pub opened_at: u64,
     open: RefCell<HashMap<u16, Open>>,
+    /// Each behind its length. All that are asked in one turn go out in one system call.
+    unsent: RefCell<Vec<u8>>,
+    filled: Notify,
     /// How many queries it has taken.
     taken: Cell<usize>,
     /// Whether it takes no more, and closes once those that it has are over.
     retired: Cell<bool>,
     has_replied: Cell<bool>,
     emptied: Notify,
+}
+
+/// How a question is to be sent.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    pub tcp: bool,
+    pub edns: bool,
+    pub recursion: bool,
 }
 
 struct Open {
@@ -35,6 +47,8 @@ impl Channel {
         Rc::new(Self {
             opened_at: now,
             open: RefCell::default(),
+            unsent: RefCell::default(),
+            filled: Notify::new(),
             taken: 0.into(),
             retired: false.into(),
             has_replied: false.into(),
@@ -59,18 +73,28 @@ impl Channel {
         self.emptied.notify_one();
     }
 
-    /// Reserves an unpredictable ID (RFC 5452 9.2). Far fewer queries are in flight than there are IDs.
-    pub fn expect(self: &Rc<Self>, question: &Rc<Question>) -> Pending {
-        self.taken.set(self.taken() + 1);
-        let (sender, report) = oneshot::channel();
+    /// Uses an unpredictable ID (RFC 5452 9.2). Far fewer queries are in flight than there are IDs.
+    pub fn ask(self: &Rc<Self>, question: &Rc<Question>, manner: Manner) -> Pending {
         let mut open = self.open.borrow_mut();
-        loop {
-            let id = rand::random();
-            if let Entry::Vacant(entry) = open.entry(id) {
-                entry.insert(Open { question: question.clone(), report: Some(sender) });
-                return Pending { channel: self.clone(), id, report };
-            }
+        let mut id = rand::random();
+        while open.contains_key(&id) {
+            id = rand::random();
         }
+        let (sender, report) = oneshot::channel();
+        open.insert(id, Open { question: question.clone(), report: Some(sender) });
+        self.taken.set(self.taken() + 1);
+        framing::append(&mut self.unsent.borrow_mut(), |out| {
+            question.write_query(out, id, manner.recursion, manner.edns);
+        });
+        self.filled.notify_one();
+        Pending { channel: self.clone(), id, report }
+    }
+
+    /// Waits for queries, and puts them in `queries` in place of what it held.
+    pub async fn take_unsent(&self, queries: &mut Vec<u8>) {
+        self.filled.notified().await;
+        queries.clear();
+        std::mem::swap(queries, &mut self.unsent.borrow_mut());
     }
 
     /// Hands `message` to the query with its ID and question, if there is one.
@@ -115,7 +139,7 @@ impl Channel {
 /// A query that has been sent. Dropping it stops the wait for its reply.
 pub(super) struct Pending {
     pub channel: Rc<Channel>,
-    pub id: u16,
+    id: u16,
     report: oneshot::Receiver<Report>,
 }
 

@@ -2,17 +2,18 @@
 //! nothing from any other source.
 
 use std::cell::RefCell;
-use std::io;
+use std::io::{self, IoSlice};
 use std::net::{SocketAddr, UdpSocket};
-use std::rc::{Rc, Weak};
+use std::os::fd::AsRawFd;
+use std::rc::Rc;
 use std::time::Duration;
 
+use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, sendmmsg};
 use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::channel::Channel;
-use crate::sockets;
+use crate::{framing, sockets};
 
 const INTEREST: Interest = Interest::READABLE.add(Interest::ERROR);
 
@@ -21,32 +22,45 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; u16::MAX.into()]);
 }
 
-pub(super) struct Datagrams(Weak<AsyncFd<UdpSocket>>);
+/// The socket closes as soon as no query is open on `channel`.
+pub(super) fn open(address: SocketAddr, channel: Rc<Channel>) {
+    tokio::task::spawn_local(async move {
+        if let Err(error) = serve(address, &channel).await {
+            tracing::debug!("upstream {address}: {error}");
+            channel.fail(false);
+        }
+    });
+}
 
-impl Datagrams {
-    /// The socket closes as soon as no query is open on `channel`.
-    pub fn open(address: SocketAddr, channel: Rc<Channel>) -> io::Result<Self> {
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
-        socket.connect(&address.into())?;
-        let socket = Rc::new(sockets::register(socket.into(), INTEREST)?);
-        let sender = Self(Rc::downgrade(&socket));
-        tokio::task::spawn_local(async move {
-            let receiving = socket.async_io(INTEREST, |socket| receive(socket, &channel));
-            tokio::select! {
-                biased;
-                () = channel.outlived(Duration::ZERO) => {}
-                Err(error) = receiving => {
-                    tracing::debug!("upstream {address}: {error}");
-                    channel.fail(false);
-                }
-            }
-        });
-        Ok(sender)
+async fn serve(address: SocketAddr, channel: &Channel) -> io::Result<()> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
+    socket.connect(&address.into())?;
+    let socket = sockets::register::<UdpSocket>(socket, INTEREST)?;
+    tokio::select! {
+        biased;
+        () = channel.outlived(Duration::ZERO) => {}
+        result = send(socket.get_ref(), channel) => result?,
+        result = socket.async_io(INTEREST, |socket| receive(socket, channel)) => result?,
     }
+    // The clients' replies go out first.
+    tokio::task::yield_now().await;
+    Ok(())
+}
 
-    pub fn send(&self, query: &[u8]) -> io::Result<()> {
-        let socket = self.0.upgrade().ok_or(io::ErrorKind::NotConnected)?;
-        socket.get_ref().send(query).map(drop)
+async fn send(socket: &UdpSocket, channel: &Channel) -> io::Result<()> {
+    let mut bytes = Vec::new();
+    loop {
+        channel.take_unsent(&mut bytes).await;
+        let mut rest = &bytes[..];
+        let queries = std::iter::from_fn(|| framing::next(&mut rest));
+        let queries: Vec<_> = queries.map(|query| [IoSlice::new(query)]).collect();
+        let mut headers = MultiHeaders::<SockaddrIn>::preallocate(queries.len(), None);
+        let (fd, to_peer) = (socket.as_raw_fd(), vec![None; queries.len()]);
+        let sent = sendmmsg(fd, &mut headers, &queries, to_peer, [], MsgFlags::empty())?.count();
+        // It has taken the error, such as the refusal of an earlier query, and does not report it.
+        if sent < queries.len() {
+            return Err(io::Error::other("only some queries could be sent"));
+        }
     }
 }
 

@@ -8,8 +8,7 @@ use futures::FutureExt;
 use nodedns_config::Forward;
 use nodedns_resolver::{Attempt, Failure, Forwarder, Next, Question, Report, Response, Retries};
 
-use super::channel::Pending;
-use super::pool::Manner;
+use super::channel::{Manner, Pending};
 use super::{Pools, Upstreams, probe};
 use crate::clock;
 use crate::observe::{Exchange, Observer};

@@ -1,7 +1,6 @@
 //! One thread's sockets to the upstreams, and the choice of one for each query.
 
 use std::cell::RefCell;
-use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +10,8 @@ use nodedns_abi::MILLISECOND;
 use nodedns_config::Forward;
 use nodedns_resolver::Question;
 
-use super::Peer;
-use super::channel::{Channel, Pending};
-use super::datagram::Datagrams;
-use super::stream::Stream;
+use super::channel::{Channel, Manner, Pending};
+use super::{Peer, datagram, stream};
 
 /// Queries share a UDP port only while they overlap, and then only this many, for this long. That
 /// is too short for the port to be found, and spares a busy node most of the cost of sockets.
@@ -27,24 +24,14 @@ const MAX_CONNECTIONS: usize = 4;
 /// So that a Service's new pods come to get their part of the traffic.
 const DEFAULT_MAX_AGE: Duration = Duration::from_secs(10);
 
+/// By [`Peer::id`].
 #[derive(Default)]
-pub(crate) struct Pools {
-    by_peer: RefCell<HashMap<u64, Pool>>,
-    query: RefCell<Vec<u8>>,
-}
+pub(crate) struct Pools(RefCell<HashMap<u64, Pool>>);
 
 #[derive(Default)]
 struct Pool {
-    port: Option<(Rc<Channel>, Datagrams)>,
-    connections: Vec<(Rc<Channel>, Rc<Stream>)>,
-}
-
-/// How a question is to be sent.
-#[derive(Clone, Copy)]
-pub(super) struct Manner {
-    pub tcp: bool,
-    pub edns: bool,
-    pub recursion: bool,
+    port: Option<Rc<Channel>>,
+    connections: Vec<Rc<Channel>>,
 }
 
 impl Pools {
@@ -56,79 +43,51 @@ impl Pools {
         manner: Manner,
         now: u64,
     ) -> Pending {
-        let mut pools = self.by_peer.borrow_mut();
+        let mut pools = self.0.borrow_mut();
         let pool = pools.entry(peer.id).or_default();
-        let mut query = self.query.borrow_mut();
-        let mut expect = |channel: &Rc<Channel>| {
-            let pending = channel.expect(question);
-            query.clear();
-            question.write_query(&mut query, pending.id, manner.recursion, manner.edns);
-            pending
+        let channel = match manner.tcp || peer.uses_tls() {
+            true => pool.connection(peer, forward, now),
+            false => pool.port(peer, now),
         };
-
-        if manner.tcp || peer.uses_tls() {
-            let (channel, stream) = pool.connection(peer, forward, now);
-            let pending = expect(channel);
-            stream.send(&query);
-            return pending;
-        }
-        let (pending, sent) = match pool.port(peer, now) {
-            Ok((channel, socket)) => (expect(channel), socket.send(&query)),
-            Err(error) => (expect(&Channel::new(now)), Err(error)),
-        };
-        if let Err(error) = sent {
-            tracing::debug!("upstream {}: {error}", peer.address);
-            pending.channel.fail(false);
-        }
-        pending
+        channel.ask(question, manner)
     }
 
     /// Forgets the servers to which no socket is open, as a reload may have removed them.
     pub fn prune(&self) {
-        self.by_peer
-            .borrow_mut()
-            .retain(|_, pool| pool.connections.iter().any(|(channel, _)| !channel.is_retired()));
+        self.0.borrow_mut().retain(|_, pool| pool.connections.iter().any(|it| !it.is_retired()));
     }
 }
 
 impl Pool {
-    fn port(&mut self, peer: &Peer, now: u64) -> io::Result<&(Rc<Channel>, Datagrams)> {
-        let takes_more = |(channel, _): &(Rc<Channel>, _)| {
-            !channel.is_retired()
-                && channel.load() > 0
-                && channel.taken() < QUERIES_PER_PORT
-                && now < channel.opened_at + PORT_LIFE
-        };
-        let port = match self.port.take().filter(takes_more) {
-            Some(port) => port,
-            None => {
-                let channel = Channel::new(now);
-                (channel.clone(), Datagrams::open(peer.address, channel)?)
-            }
-        };
-        Ok(self.port.insert(port))
+    fn port(&mut self, peer: &Peer, now: u64) -> &Rc<Channel> {
+        self.port.take_if(|channel| {
+            channel.is_retired()
+                || channel.taken() >= QUERIES_PER_PORT
+                || channel.load() == 0
+                || now >= channel.opened_at + PORT_LIFE
+        });
+        self.port.get_or_insert_with(|| {
+            let channel = Channel::new(now);
+            datagram::open(peer.address, channel.clone());
+            channel
+        })
     }
 
-    fn connection(
-        &mut self,
-        peer: &Arc<Peer>,
-        forward: &Forward,
-        now: u64,
-    ) -> &(Rc<Channel>, Rc<Stream>) {
+    fn connection(&mut self, peer: &Arc<Peer>, forward: &Forward, now: u64) -> &Rc<Channel> {
         let max_age = forward.max_age.unwrap_or(DEFAULT_MAX_AGE);
-        self.connections.retain(|(channel, _)| {
+        self.connections.retain(|channel| {
             if Duration::from_nanos(now.saturating_sub(channel.opened_at)) >= max_age {
                 channel.retire();
             }
             !channel.is_retired()
         });
-        let loads = || self.connections.iter().map(|(channel, _)| channel.load());
+        let loads = || self.connections.iter().map(|channel| channel.load());
         let index = match loads().position(|load| load < BUSY_CONNECTION) {
             Some(index) => index,
             None if self.connections.len() < MAX_CONNECTIONS => {
                 let channel = Channel::new(now);
-                let stream = Stream::open(peer.clone(), channel.clone(), forward.expire);
-                self.connections.push((channel, stream));
+                stream::open(peer.clone(), channel.clone(), forward.expire);
+                self.connections.push(channel);
                 self.connections.len() - 1
             }
             None => loads().zip(0..).min().map_or(0, |(_, index)| index),

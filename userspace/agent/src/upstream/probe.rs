@@ -13,7 +13,7 @@ use nodedns_resolver::wire::rtype;
 use nodedns_resolver::{Question, Report};
 use tokio::time::{sleep, timeout};
 
-use super::pool::Manner;
+use super::channel::Manner;
 use super::{Group, Health, Peer, Pools};
 use crate::clock;
 

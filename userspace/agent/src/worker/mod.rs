@@ -17,13 +17,14 @@ use std::time::Duration;
 
 use nodedns_abi::Event;
 use nodedns_resolver::Recent;
-use tokio::runtime::LocalOptions;
+use tokio::runtime::{Builder, LocalOptions, LocalRuntime};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use self::refusals::Refusals;
 use self::site::Site;
 use crate::Generation;
+use crate::clock::Ticker;
 use crate::kernel::Kernel;
 use crate::observe::{Observer, Observers};
 use crate::shares::Shares;
@@ -80,9 +81,8 @@ pub(crate) fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<mpsc::Sende
     let (sender, orders) = mpsc::channel(MAX_ORDERS);
     let (report, started) = std::sync::mpsc::channel();
     std::thread::Builder::new().name(format!("query-{index}")).spawn(move || {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        let runtime = match builder.enable_all().build_local(LocalOptions::default()) {
-            Ok(runtime) => runtime,
+        let (runtime, beat) = match start_runtime() {
+            Ok(started) => started,
             Err(error) => return drop(report.send(error)),
         };
         drop(report);
@@ -95,22 +95,26 @@ pub(crate) fn spawn(index: usize, shared: Arc<Shared>) -> io::Result<mpsc::Sende
             turn: 0.into(),
             shared,
         });
-        runtime.block_on(worker.obey(orders));
+        runtime.block_on(worker.obey(orders, beat));
     })?;
     started.recv().map_or(Ok(sender), Err)
 }
 
+fn start_runtime() -> io::Result<(LocalRuntime, Ticker)> {
+    let runtime = Builder::new_current_thread().enable_all().build_local(LocalOptions::default())?;
+    let beat = runtime.block_on(async { Ticker::new(BEAT) })?;
+    Ok((runtime, beat))
+}
+
 impl Worker {
-    async fn obey(self: Rc<Self>, mut orders: mpsc::Receiver<Order>) {
+    async fn obey(self: Rc<Self>, mut orders: mpsc::Receiver<Order>, beat: Ticker) {
         let mut sites: Vec<Rc<Site>> = Vec::new();
         let mut listeners = JoinSet::new();
         let mut probes = JoinSet::new();
-        let mut beat = tokio::time::interval(BEAT);
-        beat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             let order = tokio::select! {
                 order = orders.recv() => order.unwrap_or(Order::Exit),
-                _ = beat.tick() => {
+                () = beat.tick() => {
                     self.shared.kernel.beat(self.index);
                     continue;
                 }

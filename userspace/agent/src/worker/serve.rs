@@ -171,7 +171,8 @@ impl Worker {
 
     fn publish(&self, view: &View, answer: &Answer) {
         if answer.suits_kernel() && !view.generation.resolver.is_retired() {
-            self.shared.kernel.publish(answer.variant(), answer.replay(), answer.body());
+            let kernel = &self.shared.kernel;
+            kernel.publish(answer.variant(), answer.replay(), answer.body(), answer.hits());
         }
     }
 }

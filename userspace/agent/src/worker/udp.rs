@@ -1,13 +1,15 @@
 //! Serves one UDP socket.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io;
 use std::net::UdpSocket;
 use std::rc::Rc;
 use std::time::Duration;
 
+use nix::sched::sched_getcpu;
 use nodedns_abi::MILLISECOND;
 use nodedns_resolver::Asker;
+use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -26,6 +28,7 @@ struct Listener {
     site: Rc<Site>,
     socket: AsyncFd<UdpSocket>,
     outbox: RefCell<Outbox>,
+    cpu: Cell<Option<usize>>,
 }
 
 pub(super) async fn listen(
@@ -35,7 +38,8 @@ pub(super) async fn listen(
 ) -> io::Result<()> {
     let address = site.address;
     let socket = sockets::register(socket, Interest::READABLE)?;
-    let listener = Rc::new(Listener { site, socket, outbox: Outbox::new(address).into() });
+    let outbox = Outbox::new(address).into();
+    let listener = Rc::new(Listener { site, socket, outbox, cpu: None.into() });
 
     let closed = async {
         listener.site.closing().await;
@@ -57,6 +61,7 @@ impl Listener {
     async fn serve(self: &Rc<Self>, worker: &Rc<Worker>, inbox: &mut Inbox) -> io::Result<()> {
         loop {
             let mut ready = self.socket.readable().await?;
+            self.follow_thread();
             match self.serve_burst(worker, inbox) {
                 Ok(true) => tokio::task::yield_now().await,
                 // The queue was empty at some time since it was last reported ready, so any
@@ -68,6 +73,16 @@ impl Listener {
                     tokio::task::yield_now().await;
                 }
             }
+        }
+    }
+
+    /// From Linux 6.2, draws the queries that are sent on the CPU which this thread is on. Waking a
+    /// thread on another costs more than a hit does, and a pinned one would wait behind busy pods.
+    fn follow_thread(&self) {
+        if let Ok(cpu) = sched_getcpu()
+            && self.cpu.replace(Some(cpu)) != Some(cpu)
+        {
+            let _ = SockRef::from(self.socket.get_ref()).set_cpu_affinity(cpu);
         }
     }
 
