@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::{Place, Problem};
 
 pub trait Environment {
-    /// A file's text, without a byte-order mark.
+    /// A file's text, without a byte-order mark, and with LF for its line ends.
     fn read(&self, path: &Path) -> io::Result<String>;
 
     /// The files that match a shell pattern, sorted.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
 
+use regex::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -31,7 +32,10 @@ fn read_key<T: DeserializeOwned + Default>(
     env: &dyn Environment,
 ) -> Result<T, Problem> {
     let text = env.read_optional(path)?.filter(|text| !text.trim().is_empty());
-    let value = text.map(|text| serde_json::from_str::<Option<T>>(&text)).transpose();
+    // JSON forbids a comma after the last item, but people type one, and no value here holds one.
+    let comma = Regex::new(r"(?-u),(\s*[\]}])").expect("a valid pattern");
+    let parse = |text: String| serde_json::from_str::<Option<T>>(&comma.replace_all(&text, "$1"));
+    let value = text.map(parse).transpose();
     let value = value.map_err(|error| Place::file(path).line(error.line()).problem(error))?;
     Ok(value.flatten().unwrap_or_default())
 }

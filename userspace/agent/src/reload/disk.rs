@@ -49,7 +49,7 @@ impl Environment for Disk {
             return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_LEN >> 20)));
         }
         // A byte-order mark overrides UTF-8, and is dropped.
-        Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
     }
 
     fn glob(&self, pattern: &Path) -> io::Result<Vec<PathBuf>> {

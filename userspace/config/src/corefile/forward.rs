@@ -96,6 +96,9 @@ impl Lowering<'_> {
                 self.warnings
                     .push(it.problem("has no effect; a few connections carry all queries"));
             }
+            ("max_connect_attempts" | "read_timeout", [_]) => {
+                self.warnings.push(it.problem("has no effect; retries follow a fixed schedule"));
+            }
             _ => {
                 return Err(it.expected(
                     "except ZONES…, force_tcp, prefer_udp, policy random|round_robin|sequential, \

@@ -3,6 +3,7 @@
 mod directives;
 mod grammar;
 mod hosts_yaml;
+mod kube_dns;
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind::NotFound};

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use nodedns_config::{Domain, HostTable, Server, Settings};
+use nodedns_config::{Domain, HostTable, Server, Settings, Template};
 use nodedns_resolver::Resolver;
 
 use crate::lab::{LISTENER, Lab, address, builtin, hosts};
@@ -41,6 +41,26 @@ fn a_reload_outdates_what_it_changes_and_no_more() {
         new.servers.iter_mut().for_each(|server| server.binds.push([10, 96, 0, 9].into()));
     };
     assert_eq!(outdated_by(bound_twice), [""; 0]);
+}
+
+#[test]
+fn any_change_outdates_a_template_since_its_cname_may_lead_there() {
+    let mut old = builtin();
+    old.servers[0].templates.push(Template {
+        query_type: None,
+        zones: vec![Domain::root()],
+        patterns: Vec::new(),
+        rcode: 0,
+        answer: vec!["{{ .Name }} CNAME web.example.".parse().unwrap()],
+        authority: Vec::new(),
+        additional: Vec::new(),
+        fallthrough: Vec::new(),
+    });
+    let is_outdated =
+        |new| resolver(new).outdates(&resolver(old.clone()))(0, domain(NAMES[0]).wire());
+    let mut new = old.clone();
+    new.servers.last_mut().unwrap().forwards[0].upstreams[0].address.set_port(5353);
+    assert!(is_outdated(new) && !is_outdated(old.clone()));
 }
 
 #[test]
