@@ -97,15 +97,29 @@ fn a_full_map_takes_new_names_and_keeps_hot_ones() {
     };
     node.kernel_hit(&client, &text("hot.example."));
 
-    let overflow = if is_emulated() { 256 } else { 2 * largest.capacity };
-    for batch in (0..largest.capacity + overflow).step_by(64) {
-        for number in batch..batch + 64 {
-            client.send(&text(&format!("cold{number}.example.")).to_vec().unwrap()).unwrap();
+    let fill = |numbers: std::ops::Range<usize>, times| {
+        for batch in numbers.step_by(64) {
+            for _ in 0..times {
+                for number in batch..batch + 64 {
+                    client
+                        .send(&text(&format!("cold{number}.example.")).to_vec().unwrap())
+                        .unwrap();
+                }
+                (0..64).for_each(|_| drop(client.receive().unwrap()));
+            }
+            let (_, was_evicted) =
+                node.watching(Outcome::Miss, || client.ask(&text("hot.example.")));
+            assert!(!was_evicted, "after {batch} other names");
         }
-        (0..64).for_each(|_| drop(client.receive().unwrap()));
-        let (_, was_evicted) = node.watching(Outcome::Miss, || client.ask(&text("hot.example.")));
-        assert!(!was_evicted, "after {batch} other names");
-    }
+    };
+    let full = largest.capacity + 128;
+    fill(0..full, 1);
+    let before = held();
+    fill(full..full + 128, 1);
+    assert!(held() == before, "names that were asked once pushed others out");
+
+    fill(full..full + if is_emulated() { 256 } else { 2 * largest.capacity }, 2);
+    assert!(held() != before);
     node.kernel_hit(&client, &text("new.example."));
     assert_eq!(held().len(), largest.capacity);
 }
