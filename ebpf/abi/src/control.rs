@@ -72,3 +72,7 @@ pub enum Reach {
 }
 
 pub const MAX_PRIVATE_NAMES: usize = 1 << 20;
+
+/// The length of the array `nodedns_pods`. It holds the index of each link whose other end is in
+/// another namespace, at that index modulo this. A link that loses its slot is only slower.
+pub const POD_LINK_SLOTS: usize = 4096;

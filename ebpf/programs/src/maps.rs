@@ -30,6 +30,8 @@ pub static ANSWERS_XL: answers!(3) = HashMap::new();
 pub static CONTROL: Array<Control, 1> = Array::new();
 #[btf_map(name = "nodedns_until")]
 pub static UNTIL: Array<u64, { Until::COUNT }> = Array::new();
+#[btf_map(name = "nodedns_pods")]
+pub static POD_LINKS: Array<u32, POD_LINK_SLOTS> = Array::new();
 /// A trie, though keys are matched whole: a hash map this large would take 4 MiB while empty.
 #[btf_map(name = "nodedns_private")]
 pub static PRIVATE: LpmTrie<u64, u8, MAX_PRIVATE_NAMES> = LpmTrie::new();

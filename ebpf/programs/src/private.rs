@@ -17,7 +17,7 @@ use crate::{
     frame::{TCP, UDP_LEN},
     hook::{Checksummed, Hook, Tc},
     maps,
-    query::Query,
+    query::{QUESTION_ALONE, Query},
     report::count,
     scratch::{Reply, Scratch},
 };
@@ -25,7 +25,6 @@ use crate::{
 /// A stub resolver has two questions open on a connection; replies may share a segment.
 const MAX_REPLIES_IN_SEGMENT: usize = 4;
 const TCP_DATA_OFFSET: usize = 12;
-const QUESTION_ALONE: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 0]);
 
 #[inline(always)]
 pub fn any() -> bool {

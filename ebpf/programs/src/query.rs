@@ -18,6 +18,9 @@ const MAX_LEN: usize = 496;
 const MIN_LEN: usize = HEADER_LEN + 5;
 const MAX_LABEL_LEN: u8 = 63;
 const MAX_OPTIONS: usize = 4;
+/// The four counts of a header.
+pub const QUESTION_ALONE: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 0]);
+const QUESTION_AND_OPT: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 1]);
 
 #[repr(C)]
 pub struct Query {
@@ -71,9 +74,6 @@ impl Query {
 
     #[inline(always)]
     pub fn parse(&mut self, scope: u8) -> Result<(), Outcome> {
-        const QUESTION_ALONE: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 0]);
-        const QUESTION_AND_OPT: u64 = u64::from_le_bytes([0, 1, 0, 0, 0, 0, 0, 1]);
-
         self.flags = self.buffer.get_be16(Self::MESSAGE + 2);
         if self.flags & flag::QR != 0 {
             return Err(Outcome::Malformed);

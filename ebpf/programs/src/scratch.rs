@@ -70,7 +70,7 @@ impl Scratch {
     }
 }
 
-/// A plain copy from one map to another becomes a call that moves single bytes.
+/// A plain copy from one map to another would become a call that moves single bytes.
 ///
 /// # Safety
 /// `T` is aligned as a `u64`, and has no padding.

@@ -12,7 +12,7 @@ use crate::classic::{self, Qdisc};
 use crate::error::{Doing, Error};
 use crate::links::{Link, LinkKind};
 use crate::pins::{Attachment, Hook, Layout, PinDir, remove_tree};
-use crate::programs::Programs;
+use crate::programs::{Programs, note_link};
 use crate::{maps, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +85,7 @@ impl Hooks {
     /// Puts our programs on `link`, ahead of other people's and atomically in place of a
     /// forerunner's. `has_asked` says that the link's pod has sent a query.
     pub async fn attach(&mut self, link: &Link, has_asked: bool) -> Result<Attach, Error> {
+        note_link(&mut self.programs.ebpf, link.index, link.kind == LinkKind::Pod)?;
         if self.method == Method::Classic {
             match classic::qdisc(link.index).await? {
                 Qdisc::Clsact => {}

@@ -1,8 +1,10 @@
 //! Loading the embedded object.
 
+use aya::maps::Array;
 use aya::programs::{SchedClassifier, Xdp};
 use aya::{Ebpf, EbpfLoader, include_bytes_aligned};
 use aya_log::{EbpfLogger, Level};
+use nodedns_abi::POD_LINK_SLOTS;
 
 use crate::error::{Doing, Error};
 use crate::events::{Diagnostics, Events};
@@ -15,7 +17,7 @@ pub(crate) static OBJECT: &[u8] = include_bytes_aligned!("../../../ebpf/object/n
 
 /// The loaded programs, attached to nothing yet.
 pub struct Programs {
-    ebpf: Ebpf,
+    pub(crate) ebpf: Ebpf,
     pub(crate) pins: PinDir,
     pub(crate) has_xdp: bool,
 }
@@ -99,4 +101,11 @@ impl Programs {
         let name = format!("nodedns_{}", hook.name());
         self.ebpf.program_mut(&name).expect("the object has a program for every hook")
     }
+}
+
+/// Tells the programs whether they may hand replies straight to the other end of a link.
+pub(crate) fn note_link(ebpf: &mut Ebpf, index: u32, is_pod: bool) -> Result<(), Error> {
+    let map = ebpf.map_mut("nodedns_pods").expect("the object has this map");
+    let (slot, value) = (index % POD_LINK_SLOTS as u32, if is_pod { index } else { 0 });
+    Array::try_from(map).and_then(|mut pods| pods.set(slot, value, 0)).doing("noting a link's kind")
 }

@@ -61,6 +61,36 @@ fn only_the_links_named_get_programs() {
     assert_eq!(attached(&node), 1);
 }
 
+/// A reply that is handed to a link's other end is dropped, unless that is in another namespace.
+#[test]
+fn a_named_link_is_still_answered_once_both_its_ends_are_on_the_node() {
+    let Rig { node, pod, upstream: _upstream, daemon: _daemon } =
+        &Rig::new(Layout::Ptp, "--interface veth3");
+    assert_eq!(pod.link, "veth3");
+    admitted(node, pod, LOCAL.v4);
+    // The pod gets a second pair, which a bridge joins to its old end.
+    pod.ip(&format!("link set eth0 netns {}", node.netns().display()));
+    node.ip(&format!(
+        "link add hub up type bridge
+         link set eth0 master hub up
+         link add spoke master hub up type veth peer name eth0 netns {}",
+        pod.netns().display()
+    ));
+    node.sysctl("net.ipv4.conf.hub.arp_ignore", "8");
+    pod.ip(&format!(
+        "address add {} dev eth0
+         link set eth0 up
+         route add default via {} dev eth0 onlink",
+        pod.ip.v4, pod.gateway.v4
+    ));
+    node.ip("neighbour flush all");
+    let client = pod.client(LOCAL.v4).timeout(std::time::Duration::from_millis(500));
+    eventually("a kernel hit", || {
+        let ask = || client.try_ask(&query("warm.example.", RecordType::A)).is_ok();
+        node.watching(Outcome::Hit, ask) == (true, true)
+    });
+}
+
 /// The bandwidth plugin adds an `ingress` qdisc to a pod's link some time after it appears.
 #[test]
 fn the_bandwidth_plugin_can_add_its_qdisc() {

@@ -120,6 +120,7 @@ impl Attacher {
         }
         match self.links.get_mut(&link.index) {
             Some((known, State::Failed)) if *known != link => self.attach(link, false).await,
+            Some((known, _)) if known.kind != link.kind => self.attach(link, false).await,
             Some((known, _)) => *known = link,
             None => self.attach(link, false).await,
         }
