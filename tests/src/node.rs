@@ -64,6 +64,8 @@ pub enum Layout {
     Ptp,
     /// A veth on the bridge `cni0`, in 10.245.0.0/16.
     Bridge,
+    /// As `Ptp`, over a netkit pair in its default layer 3 mode. Needs Linux 6.7.
+    Netkit,
 }
 
 /// Forwards between its pods, and has no route to anything else.
@@ -100,7 +102,7 @@ impl Node {
 
     pub fn pod_in(&self, layout: Layout) -> Pod {
         let host = self.hosts.fetch_add(1, Ordering::Relaxed);
-        let network = if layout == Layout::Ptp { 244 } else { 245 };
+        let network = if layout == Layout::Bridge { 245 } else { 244 };
         self.wire(format!("veth{host}"), network, host, layout)
     }
 
@@ -138,12 +140,18 @@ impl Node {
         let (ip, gateway) = (Pair::host(network, host), Pair::host(network, 1));
         let (Pair { v4, v6 }, Pair { v4: gateway4, v6: gateway6 }) = (ip, gateway);
         let namespace = Namespace::new();
-        let netns = namespace.netns();
-        let veth = format!("link add {link} type veth peer name eth0 netns {}", netns.display());
+        let netns = namespace.netns().display().to_string();
+        let pair = match layout {
+            // Debian 12's `ip` has no netkit options, so the kernel names the peer.
+            Layout::Netkit => {
+                format!("link add {link} type netkit\nlink set nk0 netns {netns} name eth0")
+            }
+            _ => format!("link add {link} type veth peer name eth0 netns {netns}"),
+        };
         let (prefix4, prefix6) = match layout {
-            Layout::Ptp => {
+            Layout::Ptp | Layout::Netkit => {
                 self.ip(&format!(
-                    "{veth}
+                    "{pair}
                     address add {gateway4}/32 dev {link}
                     address add {gateway6}/128 dev {link} nodad
                     link set {link} up
@@ -161,7 +169,7 @@ impl Node {
                         link set cni0 up"
                     ));
                 });
-                self.ip(&format!("{veth}\nlink set {link} master cni0 up"));
+                self.ip(&format!("{pair}\nlink set {link} master cni0 up"));
                 (16, 64)
             }
         };

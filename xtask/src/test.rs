@@ -22,8 +22,8 @@ const FOR_GUESTS: &[&str] = &[
     "policy::",
     "xdp::",
 ];
-/// Tests with this in their name need a module that this machine's kernel may lack.
-const FOR_GUESTS_ONLY: &str = "ipvs";
+/// Tests with one of these in their name need a driver that this machine's kernel may lack.
+const FOR_GUESTS_ONLY: [&str; 2] = ["ipvs", "netkit"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,11 +89,15 @@ pub fn run(args: Args) -> Result<()> {
             });
         }
     }
-    for (_, version, package) in guests {
+    for (kernel, version, package) in guests {
         let node = tests.iter().find(|test| test.name == "node").context("guests run `node`")?;
         let mut guest_args: Vec<_> = args.filters.iter().map(String::as_str).collect();
         if guest_args.is_empty() {
             guest_args.extend(FOR_GUESTS);
+        }
+        if kernel == Kernel::Linux6_1 {
+            // It came with Linux 6.7.
+            guest_args.extend(["--skip", "netkit"]);
         }
         guest_args.extend(args.harness.iter().map(String::as_str));
         let name = format!("node on Linux {version}");
@@ -105,7 +109,7 @@ pub fn run(args: Args) -> Result<()> {
 fn run_here(test: &Executable, nodedns: &Path, args: &Args) -> Result<()> {
     let mut command = harnessed(&test.path, nodedns);
     if test.name == "node" {
-        command.args(["--skip", FOR_GUESTS_ONLY]);
+        command.args(FOR_GUESTS_ONLY.iter().flat_map(|name| ["--skip", name]));
     }
     command.args(&args.filters).args(&args.harness).current_dir(&test.package).run()
 }

@@ -25,6 +25,15 @@ note: .:53: without `cache`, no answer is served from the kernel
 }
 
 #[test]
+fn options_that_tune_retries_load_with_a_warning() {
+    for option in ["read_timeout 3s", "max_connect_attempts 2"] {
+        let corefile = format!(". {{\n cache\n forward . 192.0.2.1 {{\n  {option}\n }}\n}}");
+        let said = check(&Namespace::new(), "Corefile", corefile).unwrap();
+        assert!(said.starts_with("warning: /etc/Corefile:4: ") && said.contains("no effect"));
+    }
+}
+
+#[test]
 fn a_fault_fails_with_its_file_and_line() {
     let namespace = Namespace::new();
     let error = check(&namespace, "Corefile", ". {\n acl\n}").unwrap_err();
@@ -45,7 +54,8 @@ fn files_work_as_other_editors_save_them() {
         let windows = format!("\u{feff}{}", text.replace('\n', " \r\n"));
         let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let latin1 = [b"# caf\xe9\n", text.trim_end().as_bytes()].concat();
-        for saved in [windows.into_bytes(), utf16, latin1] {
+        let classic_mac = text.replace('\n', "\r").into_bytes();
+        for saved in [windows.into_bytes(), utf16, latin1, classic_mac] {
             assert_eq!(check(&namespace, name, saved).as_ref(), Ok(&clean));
         }
     }

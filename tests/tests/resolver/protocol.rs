@@ -131,7 +131,7 @@ fn rfc1035_7_3_a_response_or_less_than_a_header_gets_no_reply() {
         for junk in [&response[..], &[], &[0; 11]] {
             client.send(junk).unwrap();
         }
-        // One socket's datagrams are taken in order, so a reply to those would come first.
+        // Those need no fetch, so a reply to them would come before this one.
         let id = !u16::from_be_bytes([response[0], response[1]]);
         assert_eq!(parsed(&client.exchange(&numbered(id, "new.example")).unwrap()).id, id);
     });

@@ -29,8 +29,8 @@ pub const TOOLS: &[Tool] = &[
     Tool(Test, Conda, "kubernetes-node=1.34.3", &["kube-proxy", "kubelet"]),
     Tool(Test, Conda, "kubernetes-server=1.34.3", &["kube-apiserver", "kube-controller-manager", "kube-scheduler"]),
 
-    Tool(Deploy, Conda, "actionlint", &["actionlint"]),
-    Tool(Deploy, Conda, "kubernetes-helm", &["helm"]),
+    Tool(Deploy, Conda, "actionlint=1.7.12", &["actionlint"]),
+    Tool(Deploy, Conda, "kubernetes-helm=4.2.0", &["helm"]),
 
     Tool(Guest, Unpacked, "linux-image-cloud-amd64", &[]),
     Tool(Guest, Unpacked, "linux-image-6.12-cloud-amd64", &[]),

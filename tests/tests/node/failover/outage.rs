@@ -11,7 +11,16 @@ use crate::kernel::admitted;
 
 #[test]
 fn a_stop_and_a_later_start_lose_nothing() {
-    let cluster = Cluster::new(Layout::Ptp);
+    stop_and_start(Layout::Ptp);
+}
+
+#[test]
+fn a_stop_and_a_later_start_lose_nothing_over_netkit() {
+    stop_and_start(Layout::Netkit);
+}
+
+fn stop_and_start(layout: Layout) {
+    let cluster = Cluster::new(layout);
     let daemon = cluster.daemon("");
     let streams = LOCAL.both().map(|server| cluster.traffic(server));
     assert!(daemon.stop().success());

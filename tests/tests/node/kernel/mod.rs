@@ -51,6 +51,11 @@ fn answers_on_a_bridged_link_without_offloads() {
 }
 
 #[test]
+fn answers_on_a_netkit_link() {
+    answers::all(&Rig::new(Layout::Netkit, ""), Outcome::Hit);
+}
+
+#[test]
 fn answers_host_network_clients() {
     let rig = Rig::new(Layout::Ptp, "");
     for family in Family::BOTH {
