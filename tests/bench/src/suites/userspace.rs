@@ -43,6 +43,8 @@ pub fn tcp(options: &Options, section: &mut Section) {
     let (all, load) = (options.start(&Server::CACHES, ""), Load::of(Names::HOT).window(64));
     for contender in &all {
         contender.warm(&load);
+        // Or the client runs out of ports, and its search for one is what gets measured.
+        contender.site.pod.sysctl("net.ipv4.tcp_max_tw_buckets", "0");
         // dnsdist caches for each transport apart.
         load.tcp_rate(&contender.site.pod, options.round(), u64::MAX);
     }
