@@ -76,3 +76,9 @@ pub const MAX_PRIVATE_NAMES: usize = 1 << 20;
 /// The length of the array `nodedns_pods`. It holds the index of each link whose other end is in
 /// another namespace, at that index modulo this. A link that loses its slot is only slower.
 pub const POD_LINK_SLOTS: usize = 4096;
+
+/// The kernel answers most queries, so more query threads than this would only cost memory.
+pub const MAX_THREADS: usize = 8;
+
+/// The length of each thread's row in the array `nodedns_sockets`. A listener takes two slots.
+pub const SOCKETS_PER_THREAD: u32 = 64;

@@ -19,6 +19,7 @@ mod hit;
 mod hook;
 mod lease;
 mod maps;
+mod precedence;
 mod private;
 mod query;
 mod reflector;

@@ -2,7 +2,10 @@
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
-    btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, PerCpuHashMap, RingBuf},
+    btf_maps::{
+        Array, HashMap, LpmTrie, LruHashMap, PerCpuArray, PerCpuHashMap, ReusePortSockArray,
+        RingBuf,
+    },
     macros::btf_map,
 };
 use nodedns_abi::*;
@@ -35,6 +38,13 @@ pub static POD_LINKS: Array<u32, POD_LINK_SLOTS> = Array::new();
 /// A trie, though keys are matched whole: a hash map this large would take 4 MiB while empty.
 #[btf_map(name = "nodedns_private")]
 pub static PRIVATE: LpmTrie<u64, u8, MAX_PRIVATE_NAMES> = LpmTrie::new();
+
+#[btf_map(name = "nodedns_sockets")]
+pub static SOCKETS: ReusePortSockArray<{ MAX_THREADS * SOCKETS_PER_THREAD as usize }> =
+    ReusePortSockArray::new();
+/// How many rows of [`SOCKETS`] to choose from. With 0 the choice is left to the kernel.
+#[btf_map(name = "nodedns_rows")]
+pub static ROWS: Array<u32, 1> = Array::new();
 
 #[btf_map(name = "nodedns_leases")]
 pub static LEASES: LruHashMap<Client, Lease, MAX_LEASES> = LruHashMap::new();

@@ -190,10 +190,13 @@ fn bind(
     threads: usize,
 ) -> Result<Vec<Vec<Sockets>>, Error> {
     let added = &new.listeners() - &old.map(Settings::listeners).unwrap_or_default();
-    let bind = |&address: &SocketAddr| {
+    let bind = |thread, address: SocketAddr| {
         let owned = new.node.local_ips.contains(&address.ip());
         Sockets::bind(address, owned, kernel.socket_mark())
+            .inspect(|sockets| kernel.enrol(thread, sockets))
             .map_err(|cause| Error::Listen { address, cause })
     };
-    (0..threads).map(|_| added.iter().map(bind).collect()).collect()
+    (0..threads)
+        .map(|thread| added.iter().map(|&address| bind(thread, address)).collect())
+        .collect()
 }

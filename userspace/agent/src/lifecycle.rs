@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nodedns_abi::MAX_THREADS;
 use nodedns_config::Settings;
 use nodedns_host::network::{Network, Plan};
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,8 +16,6 @@ use tracing::{info, warn};
 use crate::kernel::Kernel;
 use crate::{Daemon, Error, admin, clock};
 
-/// The kernel answers most queries, so more threads than this would only cost memory.
-const MAX_THREADS: usize = 8;
 /// How often answers that are past all use are freed.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// Longer than any query waits on an upstream that says nothing.

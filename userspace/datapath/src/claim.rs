@@ -38,6 +38,11 @@ impl Claim {
         numbers(pins).any(|number| is_held(pins, number))
     }
 
+    /// Whether a daemon that became ready before this one still runs.
+    pub fn has_elder(&self) -> bool {
+        numbers(&self.pins).any(|other| other < self.number && is_held(&self.pins, other))
+    }
+
     /// Also restores this daemon's own entry, if someone has removed it.
     pub fn standing(&mut self) -> Result<Standing, Error> {
         let mut present: Vec<u64> = numbers(&self.pins).collect();

@@ -10,6 +10,7 @@ use crate::error::{Doing, Error};
 use crate::events::{Diagnostics, Events};
 use crate::maps::{self, pinned_shapes};
 use crate::pins::{Hook, PinDir, remove_tree};
+use crate::precedence::Precedence;
 use crate::requirements::check_node;
 use crate::sys;
 
@@ -53,7 +54,11 @@ impl Programs {
         Ok(programs)
     }
 
-    /// May be taken once, as may the next.
+    /// May be taken once, as may the next two.
+    pub fn take_precedence(&mut self, threads: usize) -> Result<Precedence, Error> {
+        Precedence::load(&mut self.ebpf, threads)
+    }
+
     pub fn take_events(&mut self) -> Option<Events> {
         self.ebpf.take_map("nodedns_events")?.try_into().ok().map(Events)
     }

@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -214,4 +214,15 @@ pub fn bind_to_link(socket: &impl AsRawFd, link: u32) -> io::Result<()> {
     // SAFETY: the address is as long as stated.
     let status = unsafe { libc::bind(socket.as_raw_fd(), (&raw const address).cast(), len) };
     Ok(nix::errno::Errno::result(status).map(drop)?)
+}
+
+/// Lets `program` choose among the sockets that share a port with `socket`. aya does so only through
+/// the handle in its `Ebpf`, and a second handle takes `CAP_SYS_ADMIN`.
+pub fn attach_to_port(program: BorrowedFd, socket: BorrowedFd) -> nix::Result<()> {
+    use nix::libc::{SO_ATTACH_REUSEPORT_EBPF, SOL_SOCKET, setsockopt};
+    let (socket, program) = (socket.as_raw_fd(), program.as_raw_fd());
+    let (value, len) = ((&raw const program).cast(), size_of_val(&program) as _);
+    // SAFETY: the value is `len` long.
+    let result = unsafe { setsockopt(socket, SOL_SOCKET, SO_ATTACH_REUSEPORT_EBPF, value, len) };
+    nix::errno::Errno::result(result).map(drop)
 }

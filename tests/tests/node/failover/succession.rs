@@ -1,5 +1,6 @@
 //! Another daemon, or another server, takes the node over.
 
+use aya::maps::{Array, Map, MapData};
 use aya::programs::{SchedClassifier, TcAttachType};
 use nodedns_datapath::Method;
 use nodedns_tests::*;
@@ -55,6 +56,51 @@ fn a_surge_rollout_loses_nothing_and_keeps_the_cache() {
     assert!(cluster.holds(b"\x04warm"));
     assert_eq!(cluster.programs(), 2);
     eventually("the daemon to be asked", || !cluster.asks_directly(&cluster.pod.client(LOCAL.v4)));
+}
+
+#[test]
+fn a_frozen_daemon_gets_no_query_once_a_newer_one_is_ready() {
+    let cluster = Cluster::new(Layout::Ptp);
+    let old = cluster.daemon("");
+    old.signal(Signal::SIGSTOP);
+    cluster.wait_for_heartbeat(false);
+    let traffic = cluster.traffic(LOCAL.v4);
+    let new = Daemon::start(cluster.command(""));
+    // Each client has its own port, by which the kernel would share them out among all sockets.
+    for _ in 0..8 {
+        for asker in [&*cluster.pod, &*cluster.node] {
+            for server in LOCAL.both() {
+                assert!(!cluster.asks_directly(&asker.client(server)));
+                assert!(!cluster.asks_directly(&asker.tcp_client(server)));
+            }
+        }
+    }
+    assert!(new.stop().success());
+    flow(&traffic);
+    assert_lossless(traffic);
+}
+
+#[test]
+fn a_daemon_picks_its_own_sockets_only_while_an_older_one_runs() {
+    let cluster = Cluster::new(Layout::Ptp);
+    let old = cluster.daemon("");
+    eventually("the first daemon to leave it to the kernel", || !picks_sockets(&old));
+    let new = Daemon::start(cluster.command(""));
+    assert!(picks_sockets(&new));
+    old.stop();
+    eventually("the second daemon to leave it to the kernel", || !picks_sockets(&new));
+}
+
+/// Reads the map `nodedns_rows`, which only the daemon's descriptors lead to.
+fn picks_sockets(daemon: &Daemon) -> bool {
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap();
+    let rows = descriptors.flatten().find_map(|descriptor| {
+        let info = std::fs::read_to_string(descriptor.path()).ok()?;
+        let id = info.lines().find_map(|line| line.strip_prefix("map_id:"))?.trim().parse().ok()?;
+        let map = MapData::from_id(id).ok()?;
+        (map.info().ok()?.name() == b"nodedns_rows").then_some(Map::Array(map))
+    });
+    Array::<_, u32>::try_from(rows.unwrap()).unwrap().get(&0, 0).unwrap() > 0
 }
 
 #[test]

@@ -133,6 +133,7 @@ impl Keeper {
 impl Path {
     fn stand_down(&self) {
         report(self.heartbeat.turn(&self.maps, false));
+        report(self.precedence.turn(false));
         self.writer.stand_down();
     }
 }
@@ -171,6 +172,7 @@ async fn hold_office(
         let office = office.lock();
         if !matches!(*office, Office::Resigned) {
             path.writer.take_over(&path.maps)?;
+            path.precedence.turn(true)?;
             path.heartbeat.turn(&path.maps, true)?;
         }
     }
@@ -183,6 +185,11 @@ async fn hold_office(
     let watch = attacher.attach_all().await?;
     started.take();
 
+    let outlasting = async {
+        until(|| !matches!(&*office.lock(), Office::Held(claim) if claim.has_elder())).await;
+        report(path.precedence.turn(false));
+        std::future::pending().await
+    };
     let housekeeping = async {
         // By now an outgoing daemon has noticed us, and neither writes nor repairs.
         sleep(2 * SUCCESSION_CHECK).await;
@@ -199,6 +206,7 @@ async fn hold_office(
     };
     tokio::select! {
         result = attacher.follow(watch) => result,
+        never = outlasting => never,
         never = housekeeping => never,
     }
 }

@@ -8,6 +8,7 @@ mod steering;
 mod writer;
 
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -15,13 +16,14 @@ use std::time::Duration;
 use nodedns_abi::{Reach, Replay, SIZE_CLASSES, SOCKET_MARK, Variant};
 use nodedns_config::{DatapathMode, Settings};
 pub use nodedns_datapath::Error;
-use nodedns_datapath::{Events, Hooks, Maps, Method, PinDir, Programs};
+use nodedns_datapath::{Events, Hooks, Maps, Method, PinDir, Precedence, Programs};
 use parking_lot::Mutex;
 use tracing::{Level, warn};
 
 use self::heartbeat::Heartbeat;
 use self::keeper::Keeper;
 use self::writer::Writer;
+use crate::sockets::Sockets;
 
 /// Long enough for every packet that the programs had let through to reach its socket.
 const DRAIN_TIME: Duration = Duration::from_millis(100);
@@ -42,6 +44,7 @@ struct Path {
     mode: DatapathMode,
     writer: Writer,
     heartbeat: Heartbeat,
+    precedence: Precedence,
     attached: AtomicUsize,
     restored: AtomicU64,
 }
@@ -83,20 +86,21 @@ impl Kernel {
         let (mode, pins) = (settings.datapath.mode, PinDir::new(&settings.datapath.pin_dir));
         let loaded = match mode {
             DatapathMode::Off => Err(Absence { kind: "off", message: "--datapath is off".into() }),
-            DatapathMode::Tc | DatapathMode::Xdp => Ok(load(&pins, mode)?),
-            DatapathMode::Auto => load(&pins, mode).map_err(|error| {
+            DatapathMode::Tc | DatapathMode::Xdp => Ok(load(&pins, mode, threads)?),
+            DatapathMode::Auto => load(&pins, mode, threads).map_err(|error| {
                 warn!("serving from userspace alone, without failover: {error}");
                 Absence { kind: error.kind(), message: error.to_string() }
             }),
         };
         let (path, keeper, events) = match loaded {
-            Ok((mut programs, maps)) => {
+            Ok((mut programs, maps, precedence)) => {
                 let (events, diagnostics) = (programs.take_events(), programs.take_diagnostics());
                 let path = Arc::new(Path {
                     maps,
                     mode,
                     writer: Writer::default(),
                     heartbeat: Heartbeat::new(threads),
+                    precedence,
                     attached: 0.into(),
                     restored: 0.into(),
                 });
@@ -113,6 +117,15 @@ impl Kernel {
     /// another server's, and stand aside.
     pub fn socket_mark(&self) -> Option<u32> {
         self.path().map(|_| SOCKET_MARK)
+    }
+
+    /// Lets the sockets of query thread number `thread` take queries that older daemons would get.
+    pub(crate) fn enrol(&self, thread: usize, Sockets { udp, tcp, .. }: &Sockets) {
+        if let Some(path) = self.path() {
+            for socket in [udp.as_fd(), tcp.as_fd()] {
+                report(path.precedence.enrol(thread, socket));
+            }
+        }
     }
 
     /// Tells the programs what to serve: before [`Kernel::start`], and after each reload once the
@@ -209,10 +222,15 @@ impl Path {
     }
 }
 
-fn load(pins: &PinDir, mode: DatapathMode) -> Result<(Programs, Maps), Error> {
-    let programs =
+fn load(
+    pins: &PinDir,
+    mode: DatapathMode,
+    threads: usize,
+) -> Result<(Programs, Maps, Precedence), Error> {
+    let mut programs =
         Programs::load(pins, mode == DatapathMode::Xdp, tracing::enabled!(Level::DEBUG))?;
-    Ok((programs, Maps::open(pins)?))
+    let precedence = programs.take_precedence(threads)?;
+    Ok((programs, Maps::open(pins)?, precedence))
 }
 
 /// DNS goes on whatever happens to the kernel path.
