@@ -97,6 +97,17 @@ fn rfc5452_9_2_ports_and_ids_are_unpredictable() {
 }
 
 #[test]
+fn a_port_is_given_up_once_its_queries_are_over() {
+    on_both_tiers(|lab| {
+        for name in ["first.example", "second.example"] {
+            assert_resolves(&lab.client(), name);
+            let from = lab.upstream.requests_for(name)[0].from;
+            eventually("the port to be free", || lab.node.enter(|| UdpSocket::bind(from)).is_ok());
+        }
+    });
+}
+
+#[test]
 fn rfc1035_7_2_a_lost_packet_is_sent_again_from_another_port() {
     everywhere(|lab| {
         lab.upstream.script(once("lost", Action::Drop));

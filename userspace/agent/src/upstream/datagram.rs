@@ -1,7 +1,7 @@
 //! A UDP socket to an upstream. It is connected, so the kernel picks it a random port and passes it
 //! nothing from any other source.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, IoSlice};
 use std::net::{SocketAddr, UdpSocket};
 use std::os::fd::AsRawFd;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use nix::sys::socket::{MsgFlags, MultiHeaders, SockaddrIn, sendmmsg};
 use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use super::channel::Channel;
 use crate::{framing, sockets};
@@ -22,20 +23,23 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; u16::MAX.into()]);
 }
 
-/// The socket closes as soon as no query is open on `channel`.
-pub(super) fn open(address: SocketAddr, channel: Rc<Channel>) {
+/// A socket that has given up its port, and takes a new one when it is connected again. That costs
+/// far less than closing one socket and opening another.
+pub(super) type Spare = Rc<Cell<Option<AsyncFd<UdpSocket>>>>;
+
+/// The port closes as soon as no query is open on `channel`.
+pub(super) fn open(address: SocketAddr, channel: Rc<Channel>, spare: Spare) {
     tokio::task::spawn_local(async move {
-        if let Err(error) = serve(address, &channel).await {
+        if let Err(error) = serve(address, &channel, &spare).await {
             tracing::debug!("upstream {address}: {error}");
             channel.fail(false);
         }
     });
 }
 
-async fn serve(address: SocketAddr, channel: &Channel) -> io::Result<()> {
-    let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
-    socket.connect(&address.into())?;
-    let socket = sockets::register::<UdpSocket>(socket, INTEREST)?;
+async fn serve(address: SocketAddr, channel: &Channel, spare: &Spare) -> io::Result<()> {
+    let socket = spare.take().map_or_else(|| new_socket(address), Ok)?;
+    socket.get_ref().connect(address)?;
     tokio::select! {
         biased;
         () = channel.outlived(Duration::ZERO) => {}
@@ -44,7 +48,18 @@ async fn serve(address: SocketAddr, channel: &Channel) -> io::Result<()> {
     }
     // The clients' replies go out first.
     tokio::task::yield_now().await;
+    rustix::net::connect_unspec(&socket)?;
+    // Nothing that came to this port, datagram or error, may count for the next.
+    let leftover = socket.get_ref().recv(&mut []);
+    if leftover.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+        spare.set(Some(socket));
+    }
     Ok(())
+}
+
+fn new_socket(address: SocketAddr) -> io::Result<AsyncFd<UdpSocket>> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
+    sockets::register(socket, INTEREST)
 }
 
 async fn send(socket: &UdpSocket, channel: &Channel) -> io::Result<()> {

@@ -31,6 +31,7 @@ pub(crate) struct Pools(RefCell<HashMap<u64, Pool>>);
 #[derive(Default)]
 struct Pool {
     port: Option<Rc<Channel>>,
+    spare: datagram::Spare,
     connections: Vec<Rc<Channel>>,
 }
 
@@ -52,7 +53,7 @@ impl Pools {
         channel.ask(question, manner)
     }
 
-    /// Forgets the servers to which no socket is open, as a reload may have removed them.
+    /// Forgets the servers to which no connection is open, as a reload may have removed them.
     pub fn prune(&self) {
         self.0.borrow_mut().retain(|_, pool| pool.connections.iter().any(|it| !it.is_retired()));
     }
@@ -68,7 +69,7 @@ impl Pool {
         });
         self.port.get_or_insert_with(|| {
             let channel = Channel::new(now);
-            datagram::open(peer.address, channel.clone());
+            datagram::open(peer.address, channel.clone(), self.spare.clone());
             channel
         })
     }
