@@ -2,9 +2,10 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use nix::sys::socket::{setsockopt, sockopt};
+use rustix::io::fcntl_dupfd_cloexec;
 use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -15,6 +16,9 @@ const UDP_BUFFER: usize = 4 << 20;
 /// Bounds what the kernel holds for a TCP client that does not read.
 const TCP_SEND_BUFFER: usize = 128 << 10;
 const BACKLOG: i32 = 1024;
+/// A killed process's descriptors are closed from the highest down, and inotify's can take 20 ms.
+/// Failover waits for the UDP sockets, so they go above all others that the daemon keeps open.
+const FIRST_UDP_DESCRIPTOR: RawFd = 512;
 
 pub(crate) struct Sockets {
     pub address: SocketAddr,
@@ -37,6 +41,7 @@ impl Sockets {
             (false, _) => {}
         }
         udp.bind(&address.into())?;
+        let udp = fcntl_dupfd_cloexec(&udp, FIRST_UDP_DESCRIPTOR).unwrap_or_else(|_| udp.into());
 
         let tcp = open(address, Type::STREAM, owned, mark)?;
         tcp.set_reuse_address(true)?;

@@ -1,5 +1,6 @@
 //! The daemon stops, dies or freezes.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
@@ -48,6 +49,19 @@ fn a_kill_loses_only_the_queries_in_hand_and_hits_go_on() {
         report.wrong == 0 && report.lost.iter().all(|&sent_at| sent_at < dead_at),
         "{report:?}"
     );
+}
+
+/// Descriptors are closed from the highest down, and some take many milliseconds.
+#[test]
+fn a_kill_closes_the_udp_listeners_first() {
+    let cluster = Cluster::new(Layout::Ptp);
+    let daemon = cluster.daemon("");
+    let listeners = cluster.node.sh("ss -Hulnp sport = :53");
+    let numbers = listeners.split("fd=").skip(1).map(|rest| rest.split(')').next().unwrap());
+    let listeners: BTreeSet<u32> = numbers.map(|number| number.parse().unwrap()).collect();
+    let all = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().flatten();
+    let all = BTreeSet::from_iter(all.flat_map(|it| it.file_name().to_str()?.parse::<u32>().ok()));
+    assert!(all.range(listeners.first().unwrap()..).eq(&listeners), "{listeners:?} of {all:?}");
 }
 
 #[test]
