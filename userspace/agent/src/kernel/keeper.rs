@@ -70,6 +70,7 @@ impl Keeper {
                     () = until(is_ousted) => {
                         started = None;
                         path.stand_down();
+                        report(path.precedence.turn(false));
                     }
                 }
             }
@@ -133,7 +134,6 @@ impl Keeper {
 impl Path {
     fn stand_down(&self) {
         report(self.heartbeat.turn(&self.maps, false));
-        report(self.precedence.turn(false));
         self.writer.stand_down();
     }
 }

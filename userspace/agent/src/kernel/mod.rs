@@ -147,6 +147,8 @@ impl Kernel {
         if let Some(path) = self.path() {
             self.0.keeper.resign(path);
             tokio::time::sleep(DRAIN_TIME).await;
+            // Any sooner, and a frozen older daemon could get one of those last packets.
+            report(path.precedence.turn(false));
         }
     }
 
