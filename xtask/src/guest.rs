@@ -25,6 +25,8 @@ const MODULES: &[&str] = &[
 ];
 const SECONDS_ALLOWED: &str = "900";
 const PASSED: &str = "the guest's tests passed";
+/// An emulated CPU can still meet the breakpoint that another one used while patching the kernel.
+const STALE_BREAKPOINT: &str = "Oops: int3";
 
 /// Boots the kernel of a Debian `package`, and runs `tests` with `args`.
 pub fn run(package: &str, nodedns: &Path, tests: &Path, args: &[&str]) -> Result<()> {
@@ -39,10 +41,10 @@ pub fn run(package: &str, nodedns: &Path, tests: &Path, args: &[&str]) -> Result
     root.add_program(&nodedns.to_owned().into(), "nodedns")?;
     root.add_program(&tests.to_owned().into(), "tests")?;
     root.add_init(args)?;
-    boot(&kernel.join(format!("boot/vmlinuz-{release}")), &root.pack()?)
+    boot(&kernel.join(format!("boot/vmlinuz-{release}")), &root.pack()?, true)
 }
 
-fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
+fn boot(kernel: &Path, initramfs: &Path, may_repeat: bool) -> Result<()> {
     let firmware = tools::directory().join("qemu-system-x86/usr/share");
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", SECONDS_ALLOWED])
@@ -62,13 +64,19 @@ fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
         qemu.arg(flag).arg(path);
     }
     let mut qemu = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut passed = false;
+    let (mut passed, mut test_failed, mut crashed) = (false, false, false);
     for line in BufReader::new(qemu.stdout.take().context("no console")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         passed |= line == PASSED;
+        test_failed |= line.ends_with("FAILED");
+        crashed |= line.contains(STALE_BREAKPOINT);
         println!("{line}");
     }
     let status = qemu.wait()?;
+    if crashed && !test_failed && may_repeat {
+        println!("The guest's kernel hit a stale breakpoint. Booting it once more.");
+        return boot(kernel, initramfs, false);
+    }
     ensure!(passed, "the guest did not pass (QEMU's {status})");
     Ok(())
 }
